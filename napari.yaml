@@ -1,0 +1,1 @@
+src/situlab/napari.yaml

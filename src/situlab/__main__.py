@@ -1,0 +1,3 @@
+from situlab.cli.main import main
+
+main()

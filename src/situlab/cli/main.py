@@ -1,0 +1,188 @@
+"""The `situlab` command. Heavy modules are imported by the command that needs them."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from situlab.cli.options import (
+    DATA_HELP,
+    LOCAL,
+    NO_INPUT,
+    Computing,
+    Data,
+    Input,
+    Json,
+    LabelKey,
+    Reference,
+    Replace,
+    Work,
+    WorkOption,
+    open_workspace,
+)
+from situlab.cli.output import print_json, print_scores, progress, say
+from situlab.model.errors import SitulabError, explain
+
+app = App(
+    name="situlab",
+    help="See, segment, score and export imaging-based spatial transcriptomics.",
+    default_parameter=Parameter(negative=()),
+)
+app.command(
+    "situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace."
+)
+
+
+@app.command
+def view(data: Data = "demo", /, *, workspace: WorkOption = None, input: Input = NO_INPUT) -> None:
+    """Open napari with the widgets docked."""
+    from situlab.plugin.launch import view_section
+
+    # A workspace that is named alone is what the user wants to see.
+    if data == "demo" and workspace and (workspace / "workspace.json").exists():
+        data = str(workspace)
+    view_section(data, workspace, input.options)
+
+
+@app.command
+def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, input: Input = NO_INPUT) -> None:
+    """Say what was read and what was kept apart. Without a workspace, nothing is written."""
+    from situlab.pipeline.opening import find_source, summarise, summary_lines, take_census
+    from situlab.store.results import Result
+    from situlab.store.workspace import is_workspace
+
+    results = {}
+    with progress() as monitor:
+        if workspace or (data != "demo" and is_workspace(Path(data))):
+            work = input.open(data, workspace, monitor)
+            source, census = work.source, work.transcripts.census
+            results = {name: result.kind for name, result in work.results(Result).items()}
+        else:
+            source = find_source(data, input.options)
+            census = take_census(source, monitor)
+    if json:
+        print_json(summarise(source, census) | {"results": results})
+    else:
+        listed = [f"Result: {name} ({kind})" for name, kind in results.items()]
+        print(f"{source.name} ({source.format})", *summary_lines(source, census), *listed, sep="\n")
+
+
+@app.command
+def run(
+    data: Annotated[
+        list[str], Parameter(help=DATA_HELP + " With several, each gets a folder in the workspace.")
+    ],
+    /,
+    *,
+    workspace: WorkOption = None,
+    recipe: Annotated[Path | None, Parameter(help="A TOML recipe, as the Segment widget saves.")] = None,
+    reference: Reference = None,
+    label_key: LabelKey = None,
+    replace: Replace = False,
+    json: Json = False,
+    input: Input = NO_INPUT,
+    computing: Computing = LOCAL,
+) -> None:
+    """Segment and score one section or several. By default: nuclei, then assignment. Run it again to resume."""
+    from situlab.cli.segment import announce_cost
+    from situlab.pipeline.recipe import load_recipe, run_sections
+
+    steps = load_recipe(recipe) if recipe else None
+    report: dict[str, Any] = {}
+    failed = []
+    with progress() as monitor:
+        outcomes = run_sections(
+            data,
+            workspace,
+            steps,
+            options=input.options,
+            reference=reference,
+            label_key=label_key,
+            replace=replace,
+            before_step=lambda work, method: announce_cost(work, method, computing.compute, monitor),
+            compute=computing.compute,
+            monitor=monitor,
+        )
+        for outcome in outcomes:
+            if outcome.error and len(data) == 1:
+                raise outcome.error
+            if outcome.error:
+                failed.append(outcome.data)
+                report[outcome.data] = {"error": explain(outcome.error) or repr(outcome.error)}
+                say(f"{outcome.data} failed: {report[outcome.data]['error']}")
+            elif outcome.scores is not None:
+                report[outcome.data] = outcome.scores.to_dict("index")
+                if not json:
+                    print(f"{outcome.data}: see it with `situlab view {outcome.workspace}`")
+                    print_scores(outcome.scores)
+    if json:
+        print_json(report if len(data) > 1 else report[data[0]])
+    if failed:
+        raise SitulabError(f"{len(failed)} of {len(data)} sections failed: {', '.join(failed)}.")
+
+
+@app.command
+def score(
+    work: Work,
+    /,
+    *,
+    reference: Reference = None,
+    label_key: LabelKey = None,
+    json: Json = False,
+    computing: Computing = LOCAL,
+) -> None:
+    """Score every segmentation. With a reference, which is remembered, also type its cells and map its purity."""
+    from situlab.pipeline.scoring import score_segmentations
+
+    with progress() as monitor:
+        opened = open_workspace(work, monitor)
+        scores = score_segmentations(opened, reference, label_key, compute=computing.compute, monitor=monitor)
+    if json:
+        print_json(scores.to_dict("index"))
+    else:
+        print_scores(scores)
+    if not opened.manifest.reference:
+        say("Purity needs a single-cell reference (--reference, --label-key).")
+
+
+@app.command
+def export(
+    work: Work,
+    /,
+    *,
+    name: Annotated[str, Parameter(name="--from", help="The result to write.")],
+    to: Annotated[str, Parameter(help="One of h5ad, transcripts, tiff, zarr and geojson.")],
+    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")],
+    overwrite: Annotated[bool, Parameter(help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a result in another program's format."""
+    from situlab.pipeline.exporting import export_result
+
+    with progress() as monitor:
+        path = export_result(
+            open_workspace(work, monitor), name, output, to=to.lower(), overwrite=overwrite, monitor=monitor
+        )
+    print(path)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A failure that the user can mend exits with one message and no traceback."""
+    # tifffile logs the damage that our own message goes on to name.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except KeyboardInterrupt:
+        say("Stopped. Run the same command again to resume.")
+        sys.exit(130)
+    except CycloptsError as error:
+        error.verbose = False
+        say(f"Error: {explain(error.__cause__ or error) or error}")
+        sys.exit(2)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        say(f"Error: {message}")
+        sys.exit(1)

@@ -1,0 +1,94 @@
+"""Options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Group, Parameter, validators
+
+from situlab.cli.output import say
+from situlab.model.errors import SitulabError
+from situlab.model.monitor import Monitor
+from situlab.model.source import OpenOptions
+
+if TYPE_CHECKING:
+    from situlab.engine.schedule import Compute
+    from situlab.store.workspace import Workspace
+
+DATA_HELP = "A Xenium folder, a folder with one table and at most one image, a table, a workspace, or `demo`."
+
+Data = Annotated[str, Parameter(help=DATA_HELP)]
+Work = Annotated[Path, Parameter(help="A workspace folder.")]
+WorkOption = Annotated[
+    Path | None, Parameter(name=["--workspace", "-w"], help="The folder for the index and the results.")
+]
+Reference = Annotated[Path | None, Parameter(help="A single-cell reference with raw counts, as h5ad.")]
+LabelKey = Annotated[str | None, Parameter(help="The reference's column of cell types.")]
+Json = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, to standard output.")]
+Replace = Annotated[bool, Parameter(help="Replace a different result that has the same name.")]
+
+
+@Parameter(name="*", group=Group("Input", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    """
+    Parameters
+    ----------
+    image
+        The TIFF that goes with a transcript table.
+    pixel_size
+        The side of one image pixel in µm, if the files do not give it.
+    units
+        The unit of the table's coordinates, if its column names do not give it.
+    """
+
+    image: Path | None = None
+    pixel_size: float | None = None
+    units: Literal["um", "px"] | None = None
+
+    @property
+    def options(self) -> OpenOptions:
+        return OpenOptions(image=self.image, pixel_size_um=self.pixel_size, units=self.units)
+
+    def open(
+        self, data: str, workspace: Path | None, monitor: Monitor, compute: "Compute | None" = None
+    ) -> "Workspace":
+        from situlab.pipeline.opening import open_section
+
+        work = open_section(data, workspace, **self.options.model_dump(), compute=compute, monitor=monitor)
+        for fault in list(work.input_faults.values())[:1]:
+            say(fault)
+        return work
+
+
+@Parameter(name="*", group=Group("Computing", sort_key=3))
+@dataclass(frozen=True, kw_only=True)
+class Computing:
+    """
+    Parameters
+    ----------
+    workers
+        The number of threads. By default one for each core, up to 8.
+    scheduler
+        The address of a Dask scheduler to run the tiles on.
+    """
+
+    workers: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=512))] = None
+    scheduler: str | None = None
+
+    @property
+    def compute(self) -> "Compute":
+        from situlab.engine.schedule import Compute
+
+        return Compute(self.workers, self.scheduler)
+
+
+NO_INPUT, LOCAL = Input(), Computing()
+
+
+def open_workspace(path: Path, monitor: Monitor) -> "Workspace":
+    from situlab.store.workspace import is_workspace
+
+    if not is_workspace(path):
+        raise SitulabError(f"{path} is not a workspace. Make one with `situlab run DATA -w {path}`.")
+    return NO_INPUT.open(str(path.resolve()), None, monitor)

@@ -1,0 +1,56 @@
+"""`situlab segment`, with a command for each registered method."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from cyclopts import App, Group, Parameter
+
+from situlab.cli.options import LOCAL, NO_INPUT, Computing, Data, Input, Replace, WorkOption
+from situlab.cli.output import progress, say
+from situlab.engine.schedule import Compute
+from situlab.model.method import Segmenter
+from situlab.model.monitor import Monitor
+from situlab.pipeline.running import estimate_cost, is_long_run, run_method
+from situlab.segment.registry import SEGMENTERS
+from situlab.store.workspace import Workspace
+
+app = App(name="segment", help="Segment a section, and keep the result in its workspace.")
+
+
+def announce_cost(work: Workspace, method: Segmenter, compute: Compute, monitor: Monitor) -> None:
+    if is_long_run(work, method):
+        cost = estimate_cost(work, method, compute=compute, monitor=monitor)
+        say(f"{method.name}: {cost}" + (", if it were run on this machine." if compute.scheduler else "."))
+
+
+def _command(kind: type[Segmenter]) -> Callable[..., None]:
+    def segment(
+        data: Data,
+        /,
+        *,
+        workspace: WorkOption = None,
+        name: Annotated[str | None, Parameter(help="The result's name. By default the method's.")] = None,
+        replace: Replace = False,
+        method: Any = None,
+        input: Input = NO_INPUT,
+        computing: Computing = LOCAL,
+    ) -> None:
+        method = method or kind()
+        with progress() as monitor:
+            work = input.open(data, workspace, monitor, computing.compute)
+            announce_cost(work, method, computing.compute, monitor)
+            cells = run_method(
+                work, method, name, replace=replace, compute=computing.compute, monitor=monitor
+            )
+        print(
+            f"{cells.name}: {cells.n_cells:,} cells with {cells.assigned_fraction:.0%} of the transcripts, in {work.path}"
+        )
+
+    segment.__annotations__["method"] = Annotated[
+        kind | None, Parameter(name="*", negative=None, group=Group("Method", sort_key=1))
+    ]
+    return segment
+
+
+for _kind in SEGMENTERS.values():
+    app.command(_command(_kind), name=_kind.name, help=_kind.summary())

@@ -1,0 +1,1 @@
+"""Tiles, margins, ownership, scheduling, resuming and cancelling, for every method."""

@@ -1,0 +1,90 @@
+"""Label images as OME-TIFF and OME-Zarr, written a tile at a time."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tifffile
+import zarr
+
+from situlab.model.geometry import Grid
+from situlab.model.monitor import Monitor
+from situlab.store.pyramid import create_pyramid
+
+_TILE = 1024
+
+
+@dataclass(frozen=True)
+class LabelImage:
+    """Labels on `grid`. `read(level, rows, columns)` gives a window of it shrunk `2**level` times.
+
+    Unless `calibrated`, the grid's pixel size is not known, and none is written.
+    """
+
+    name: str
+    grid: Grid
+    read: Callable[[int, slice, slice], np.ndarray]
+    calibrated: bool = True
+
+    def shape(self, level: int) -> tuple[int, int]:
+        height, width = self.grid.shape
+        return -(-height // 2**level), -(-width // 2**level)
+
+    def tiles(self, level: int, monitor: Monitor) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        height, width = self.shape(level)
+        for top in range(0, height, _TILE):
+            monitor.update("Writing labels" if level == 0 else f"Writing pyramid level {level}", top, height)
+            for left in range(0, width, _TILE):
+                rows, columns = slice(top, min(top + _TILE, height)), slice(left, min(left + _TILE, width))
+                yield rows, columns, np.asarray(self.read(level, rows, columns), np.uint32)
+
+
+def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
+    """Write a tiled, deflated uint32 BigTIFF, with the pyramid in its SubIFDs."""
+    import imagecodecs
+
+    blank = zlib.compress(bytes(4 * _TILE**2))
+
+    def encoded(level: int) -> Iterator[bytes]:
+        for _, _, labels in image.tiles(level, monitor):
+            padding = [(0, _TILE - side) for side in labels.shape]
+            yield (
+                bytes(imagecodecs.deflate_encode(np.pad(labels, padding), level=3)) if labels.any() else blank
+            )
+
+    pixel_um, box, n_levels = image.grid.pixel_um, image.grid.box, image.grid.n_levels
+    physical = {
+        **{f"PhysicalSize{axis}": pixel_um for axis in "XY"},
+        **{f"PhysicalSize{axis}Unit": "µm" for axis in "XY"},
+        "Plane": {"PositionX": box.x0, "PositionXUnit": "µm", "PositionY": box.y0, "PositionYUnit": "µm"},
+    }
+    metadata = {"axes": "YX", "Name": image.name} | (physical if image.calibrated else {})
+    with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
+        for level in range(n_levels):
+            tiff.write(
+                encoded(level),
+                shape=image.shape(level),
+                dtype=np.uint32,
+                tile=(_TILE, _TILE),
+                compression="zlib",
+                photometric="minisblack",
+                resolution=(1e4 / (pixel_um * 2**level),) * 2 if image.calibrated else None,
+                resolutionunit="CENTIMETER" if image.calibrated else None,
+                subifds=None if level else n_levels - 1,
+                subfiletype=1 if level else 0,
+                metadata=None if level else metadata,
+            )
+
+
+def write_zarr(image: LabelImage, path: Path, monitor: Monitor) -> None:
+    """Write an OME-Zarr label image that stands on its own."""
+    levels = create_pyramid(
+        path, image.grid, name=image.name, dtype=np.uint32, chunk=_TILE, calibrated=image.calibrated
+    )
+    zarr.open_group(path, mode="r+", zarr_format=2).attrs["image-label"] = {"version": "0.4"}
+    for level, array in enumerate(levels):
+        for rows, columns, labels in image.tiles(level, monitor):
+            if labels.any():
+                array[rows, columns] = labels

@@ -1,0 +1,67 @@
+"""The transcript table with a result's label or value, as Parquet or CSV."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from situlab.model.monitor import Monitor
+from situlab.store.files import gather
+from situlab.store.maps import Map
+from situlab.store.segmentation import Segmentation
+
+
+def as_spreadsheet_text(words: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return pc.replace_substring_regex(words, r"^([=+\-@\t\r])", r"'\1")
+
+
+def _tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool) -> Iterator[pa.Table]:
+    def words(values: pa.Array) -> pa.Array:
+        return as_spreadsheet_text(values) if for_text else values
+
+    index = result.transcripts
+    genes = words(pa.array(index.genes, pa.string()))
+    cell_ids = None
+    if isinstance(result, Segmentation) and "cell_id" in result.table.column_names:
+        cell_ids = words(
+            pa.concat_arrays([pa.array([""]), result.table["cell_id"].combine_chunks().cast(pa.string())])
+        )
+    for run in index.runs():
+        monitor.update("Writing transcripts", int(index.block_starts[run[0]]), len(index))
+        batches = index.batches(run)
+        columns = {
+            "transcript_id": gather(batches, "id", np.uint64),
+            "gene": genes.take(gather(batches, "gene", np.uint16)),
+            **{f"{axis}_um": gather(batches, axis, np.float32) for axis in ("xyz" if index.has_z else "xy")},
+        }
+        if isinstance(result, Map):
+            columns["value"] = pa.array(result.at(columns["x_um"], columns["y_um"]), from_pandas=True)
+        else:
+            labels = result.label_batches(run)
+            columns["label"] = gather(labels, "label", np.uint32)
+            if "confidence" in labels[0].schema.names:
+                columns["confidence"] = gather(labels, "confidence", np.float32).round(3)
+            if cell_ids is not None:
+                columns["cell_id"] = cell_ids.take(columns["label"])
+        yield pa.table(columns)
+
+
+def write_transcripts(result: Segmentation | Map, path: Path, monitor: Monitor) -> None:
+    """Write every usable transcript, as Parquet unless the name ends in .csv or .csv.gz."""
+    for_text = path.name.lower().endswith((".csv", ".csv.gz"))
+    tables = _tables(result, monitor, for_text=for_text)
+    first = next(tables)
+    with pa.output_stream(path) as stream:
+        if for_text:
+            writer = pyarrow.csv.CSVWriter(stream, first.schema)
+        else:
+            writer = pq.ParquetWriter(stream, first.schema, use_dictionary=["gene", "cell_id"])
+        with writer:
+            writer.write_table(first)
+            for table in tables:
+                writer.write_table(table)

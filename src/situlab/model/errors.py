@@ -1,0 +1,60 @@
+"""Failures that a user can mend. Both faces show their message as it is, with no traceback."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+
+class SitulabError(Exception):
+    """A failure whose message names the cause and the mend."""
+
+
+class MissingAnswer(SitulabError):
+    """The files leave something open that the user must state; `option` names it."""
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
+
+
+class Cancelled(SitulabError):
+    """The user stopped the work."""
+
+    def __init__(self, message: str = "Cancelled. Run it again to resume from the finished tiles.") -> None:
+        super().__init__(message)
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Report a decoder's failure as a damaged file. Decoders share no exception type."""
+    try:
+        yield
+    except (SitulabError, MemoryError, PermissionError):
+        raise
+    except FileNotFoundError as error:
+        raise SitulabError(f"{path} does not exist. Check the path.") from error
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+        raise SitulabError(
+            f"{path} cannot be read as {what} ({cause}). If it is cut short or damaged, copy it again."
+        ) from error
+
+
+def explain(error: BaseException) -> str | None:
+    """The one message for a failure that the user can mend, or None for a fault in the program."""
+    if isinstance(error, SitulabError):
+        return str(error)
+    if isinstance(error, ValidationError):
+        problems = (f"{'.'.join(map(str, e['loc']))} = {e['input']!r}: {e['msg']}" for e in error.errors())
+        return "; ".join(problems) + "."
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return "The disk is full. Earlier results are safe: free some space, then run it again to resume."
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror or error}. Check the path, its permissions and the free space."
+    if isinstance(error, MemoryError):
+        return "The memory is full. Close other programs or use fewer workers, then run it again to resume."
+    return None

@@ -1,0 +1,137 @@
+"""Rectangles and pixel grids in µm."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+# Transcripts are stored in square blocks of this side. Tiles are made of whole blocks.
+BLOCK_UM = 128
+
+
+class Box(NamedTuple):
+    """A rectangle in µm that includes its low edges and excludes its high ones."""
+
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+    @property
+    def width(self) -> float:
+        return self.x1 - self.x0
+
+    @property
+    def height(self) -> float:
+        return self.y1 - self.y0
+
+    @property
+    def area(self) -> float:
+        return max(self.width, 0) * max(self.height, 0)
+
+    def pad(self, margin_um: float) -> "Box":
+        return Box(self.x0 - margin_um, self.y0 - margin_um, self.x1 + margin_um, self.y1 + margin_um)
+
+    def clip(self, other: "Box") -> "Box":
+        """The shared part, whose area is 0 if there is none."""
+        x0, y0 = max(self.x0, other.x0), max(self.y0, other.y0)
+        return Box(x0, y0, max(x0, min(self.x1, other.x1)), max(y0, min(self.y1, other.y1)))
+
+    def union(self, other: "Box") -> "Box":
+        x0, y0 = min(self.x0, other.x0), min(self.y0, other.y0)
+        return Box(x0, y0, max(self.x1, other.x1), max(self.y1, other.y1))
+
+    def contains(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (x >= self.x0) & (x < self.x1) & (y >= self.y0) & (y < self.y1)
+
+    def meets(self, boxes: np.ndarray) -> np.ndarray:
+        """Which rows of an (n, 4) array of boxes overlap this one."""
+        x0, y0, x1, y1 = boxes.T
+        return (x1 > self.x0) & (x0 < self.x1) & (y1 > self.y0) & (y0 < self.y1)
+
+
+def block_boxes(blocks: np.ndarray, side_um: float = BLOCK_UM) -> np.ndarray:
+    """The (n, 4) boxes of squares given as (column, row)."""
+    return np.hstack([blocks, blocks + 1]) * float(side_um)
+
+
+def blocks_in(box: Box) -> np.ndarray:
+    """The (column, row) of every block that overlaps `box`."""
+    grid = Grid.covering(box, BLOCK_UM)
+    rows, columns = np.indices(grid.shape).reshape(2, -1)
+    return np.column_stack([columns + grid.column, rows + grid.row])
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Part of the endless lattice of square pixels that has a corner at (0, 0).
+
+    `row` and `column` place its first pixel in that lattice, so grids of one pixel size always line up.
+    """
+
+    pixel_um: float
+    row: int
+    column: int
+    shape: tuple[int, int]
+
+    @classmethod
+    def covering(cls, box: Box, pixel_um: float) -> Self:
+        # A box made from a grid must give that grid back, despite rounding.
+        column, row = (math.floor(v / pixel_um + 1e-6) for v in (box.x0, box.y0))
+        right, bottom = (math.ceil(v / pixel_um - 1e-6) for v in (box.x1, box.y1))
+        return cls(pixel_um, row, column, (max(bottom - row, 0), max(right - column, 0)))
+
+    @property
+    def box(self) -> Box:
+        p, (height, width) = self.pixel_um, self.shape
+        return Box(self.column * p, self.row * p, (self.column + width) * p, (self.row + height) * p)
+
+    @property
+    def n_levels(self) -> int:
+        """How many levels a pyramid on this grid needs for its last to be 1,024 pixels or less."""
+        return 1 + ((max(*self.shape, 1) - 1) // 1024).bit_length()
+
+    def halvable(self, *, pad: bool) -> "Grid":
+        """Grown so that each pyramid level starts on its own lattice; with `pad`, so that it ends on it too."""
+        step = 2 ** (self.n_levels - 1)
+        row, column = self.row - self.row % step, self.column - self.column % step
+        height, width = self.row + self.shape[0] - row, self.column + self.shape[1] - column
+        grown = Grid(
+            self.pixel_um, row, column, (height + pad * (-height % step), width + pad * (-width % step))
+        )
+        return grown if grown.n_levels == self.n_levels else grown.halvable(pad=pad)
+
+    def part(self, rows: slice, columns: slice) -> "Grid":
+        top, bottom, _ = rows.indices(self.shape[0])
+        left, right, _ = columns.indices(self.shape[1])
+        shape = (max(bottom - top, 0), max(right - left, 0))
+        return Grid(self.pixel_um, self.row + top, self.column + left, shape)
+
+    def locate(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row and column under each point, which may lie off the grid."""
+        row, column = (np.floor(v / np.float64(self.pixel_um)).astype(np.int64) for v in (y, x))
+        return row - self.row, column - self.column
+
+    def sample(self, raster: np.ndarray, x: np.ndarray, y: np.ndarray, outside: float = 0) -> np.ndarray:
+        """The value of `raster` under each point."""
+        row, column = self.locate(x, y)
+        on = (row >= 0) & (row < self.shape[0]) & (column >= 0) & (column < self.shape[1])
+        values = np.full(len(x), outside, raster.dtype)
+        values[on] = raster[row[on], column[on]]
+        return values
+
+    def histogram(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The number of points in each pixel, as float32."""
+        row, column = self.locate(x, y)
+        on = (row >= 0) & (row < self.shape[0]) & (column >= 0) & (column < self.shape[1])
+        flat = np.bincount(row[on] * self.shape[1] + column[on], minlength=math.prod(self.shape))
+        return flat.reshape(self.shape).astype(np.float32)
+
+    def centres(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The x and y of the middle of pixels."""
+        return (column + self.column + 0.5) * self.pixel_um, (row + self.row + 0.5) * self.pixel_um
+
+    def keys(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """A positive number for each pixel, under 2**56, that rises in reading order across the lattice."""
+        return ((row.astype(np.int64) + self.row + 2**27) << 28) + column + self.column + 2**27

@@ -1,0 +1,135 @@
+"""How a method is declared.
+
+A method is a frozen model of its parameters, with the functions that use them. Its form, its command, its
+recipe entry, its provenance and its reference page all derive from that one class.
+"""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args, get_origin
+
+import numpy as np
+from pydantic import Field
+
+from situlab.model.geometry import Grid, blocks_in
+from situlab.model.section import Section
+from situlab.model.source import Record
+from situlab.model.window import Patch, Window
+
+# The value of a parent parameter that asks for no parent at all.
+NO_PARENT = "none"
+
+Role = Literal["value", "segmentation", "channel"]
+
+
+def parameter(
+    default: Any, label: str, help: str, *, role: Role = "value", advanced: bool = False, **bounds: Any
+) -> Any:
+    """Declare a parameter. A default of None means "chosen from the data"; a name ending in _um is in µm."""
+    extra: dict[str, Any] = {"role": role, "advanced": advanced}
+    return Field(default, title=label, description=help, json_schema_extra=extra, **bounds)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter as forms and reference pages need it."""
+
+    name: str
+    label: str
+    help: str
+    type: type
+    default: Any
+    role: Role
+    advanced: bool
+    choices: tuple[str, ...]
+    low: float | None
+    high: float | None
+
+    @property
+    def unit(self) -> str:
+        return {"um": "µm", "um2": "µm²"}.get(self.name.rpartition("_")[2], "")
+
+
+class Method(Record):
+    """Work that is fitted on a few windows of a section, and then applied to each tile."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    #: Whether the method reads the image, and so covers it, or else the transcripts.
+    reads_image: ClassVar[bool] = False
+    #: The parameters that `fit` depends on. A change to any other reuses the fit.
+    fit_uses: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def summary(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "").split("\n\n")[0].replace("\n", " ")
+
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        described = []
+        for name, field in cls.model_fields.items():
+            extra: Any = field.json_schema_extra
+            annotation: Any = field.annotation
+            choices = get_args(annotation) if get_origin(annotation) is Literal else ()
+            low, high = (
+                next((getattr(m, b) for m in field.metadata if hasattr(m, b)), None) for b in ("ge", "le")
+            )
+            kind = str if choices else (get_args(annotation) or [annotation])[0]
+            label, help = field.title or name, field.description or ""
+            described.append(
+                Parameter(
+                    name,
+                    label,
+                    help,
+                    kind,
+                    field.default,
+                    extra["role"],
+                    extra["advanced"],
+                    choices,
+                    low,
+                    high,
+                )
+            )
+        return described
+
+    @classmethod
+    def parent_roles(cls) -> list[str]:
+        """The parameters that name a segmentation to build on."""
+        return [parameter.name for parameter in cls.parameters() if parameter.role == "segmentation"]
+
+    @abstractmethod
+    def margin_um(self, model: Any) -> float:
+        """How far beyond a box the method must see to be right inside it. `model` is None during the fit."""
+
+    def blocks(self, section: Section, model: Any) -> np.ndarray:
+        """The (column, row) of the blocks that a run must cover."""
+        if self.reads_image and section.image:
+            return blocks_in(section.image.grid.box)
+        return section.transcripts.blocks
+
+    def fit(self, windows: Iterable[Window]) -> Any:
+        """Learn what all tiles must share. Windows come in a fixed order; take as many as are needed."""
+        return None
+
+
+class Segmenter(Method):
+    """A method that makes a segmentation."""
+
+    #: False if a cell's key can differ between two tiles, so that cells must be matched by position.
+    stable_keys: ClassVar[bool] = True
+
+    @abstractmethod
+    def apply(self, window: Window, model: Any) -> Patch:
+        """Segment one window."""
+
+
+class Mapper(Method):
+    """A method that makes a map of values."""
+
+    pixel_um: ClassVar[float]
+
+    @abstractmethod
+    def apply(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
+        """The float32 values on `grid`, which covers the window; NaN where there is none."""

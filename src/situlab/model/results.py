@@ -1,0 +1,28 @@
+"""The kinds of result, and the record of how one was made."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from situlab.model.source import Record
+
+Kind = Literal["segmentation", "map", "annotation", "table"]
+
+
+class Origin(Record):
+    """All that decides a result within its section. `parents` maps a role to a result's id."""
+
+    method: str
+    parameters: dict[str, Any] = {}
+    parents: dict[str, str] = {}
+
+
+class Provenance(Record):
+    """The permanent facts about a result. Its name is not among them, since the user may change it."""
+
+    id: str
+    kind: Kind
+    origin: Origin
+    section: str
+    created: datetime
+    versions: dict[str, str]
+    details: dict[str, Any] = {}

@@ -1,0 +1,109 @@
+"""A section: images and transcripts in one frame, read a window at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+import numpy as np
+
+from situlab.model.geometry import Box, Grid
+
+
+@dataclass(frozen=True)
+class Transcripts:
+    """Some usable transcripts, in stored order.
+
+    `row` is the place in that order, `id` the vendor's identifier, and `gene` an index into the section's
+    genes. `z` means nothing unless the section `has_z`. `vendor_cell` is 1 + an index into the vendor's cell ids,
+    or 0, and `nuclear` says that the vendor placed the transcript in that cell's nucleus.
+    """
+
+    row: np.ndarray
+    id: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    z: np.ndarray
+    gene: np.ndarray
+    vendor_cell: np.ndarray
+    nuclear: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def take(self, which: np.ndarray) -> "Transcripts":
+        return Transcripts(*(getattr(self, field.name)[which] for field in fields(self)))
+
+
+class Plane(Protocol):
+    """A 2D array that is read on demand."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def read(self, level: int, rows: range, columns: range) -> np.ndarray:
+        """A window of the plane shrunk `2**level` times, with zeros beyond its edges."""
+
+
+@dataclass(frozen=True)
+class Image:
+    """Stain channels of one shape and pixel size, by name. The nuclear stain comes first."""
+
+    channels: dict[str, Plane]
+    pixel_um: float
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.pixel_um, 0, 0, next(iter(self.channels.values())).shape)
+
+    def read(self, channel: str, box: Box, *, factor: int = 1) -> tuple[np.ndarray, Grid]:
+        """The part of a channel within `box`, as float32 means of `factor` × `factor` original pixels.
+
+        Stored pyramid levels are not used, since some writers shift them.
+        """
+        plane = self.channels[channel]
+        whole = Grid(self.pixel_um * factor, 0, 0, (plane.shape[0] // factor, plane.shape[1] // factor))
+        part = box.clip(whole.box)
+        grid = Grid.covering(part if part.area else Box(0, 0, 0, 0), whole.pixel_um)
+        height, width = grid.shape
+        means = np.zeros(grid.shape, np.float32)
+        columns = range(grid.column * factor, (grid.column + width) * factor)
+        step = math.ceil(1024 / factor)
+        for top in range(0, height, step):
+            band = means[top : top + step]
+            first = (grid.row + top) * factor
+            pixels = plane.read(0, range(first, first + len(band) * factor), columns)
+            for i, j in np.ndindex(factor, factor):
+                band += pixels[i::factor, j::factor]
+        return np.nan_to_num(means / factor**2), grid
+
+
+class TranscriptIndex(Protocol):
+    """All usable transcripts of a section, in the occupied blocks given as (column, row)."""
+
+    @property
+    def genes(self) -> Sequence[str]: ...
+
+    @property
+    def blocks(self) -> np.ndarray: ...
+
+    @property
+    def block_sizes(self) -> np.ndarray: ...
+
+    @property
+    def has_z(self) -> bool: ...
+
+    def read(self, box: Box) -> Transcripts: ...
+
+
+@dataclass(frozen=True)
+class Section:
+    """Images and transcripts. The image may be None, and the transcripts may be empty."""
+
+    name: str
+    bounds: Box
+    image: Image | None
+    transcripts: TranscriptIndex

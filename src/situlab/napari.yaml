@@ -1,0 +1,55 @@
+name: situlab
+display_name: situlab
+categories: [Visualization, Segmentation, Measurement, IO]
+contributions:
+  commands:
+    - id: situlab.section
+      title: Open and view a section
+      python_name: situlab.plugin.widgets.section:SectionWidget
+    - id: situlab.segment
+      title: Segment a section
+      python_name: situlab.plugin.widgets.segment:SegmentWidget
+    - id: situlab.quality
+      title: Score segmentations
+      python_name: situlab.plugin.widgets.quality:QualityWidget
+    - id: situlab.export
+      title: Export a segmentation
+      python_name: situlab.plugin.widgets.export:ExportWidget
+    - id: situlab.read
+      title: Read a section
+      python_name: situlab.plugin.reader:get_reader
+    - id: situlab.demo
+      title: Open the demo
+      python_name: situlab.plugin.reader:read_demo
+    - id: situlab.write_tiff
+      title: Save labels as OME-TIFF
+      python_name: situlab.plugin.writer:save_tiff
+    - id: situlab.write_zarr
+      title: Save labels as OME-Zarr
+      python_name: situlab.plugin.writer:save_zarr
+  widgets:
+    - command: situlab.section
+      display_name: Section
+    - command: situlab.segment
+      display_name: Segment
+    - command: situlab.quality
+      display_name: Quality
+    - command: situlab.export
+      display_name: Export
+  readers:
+    - command: situlab.read
+      accepts_directories: true
+      filename_patterns: ["*.xenium", "*.parquet", "*.pq", "*.csv", "*.tsv", "*.txt", "*.csv.gz", "*.tsv.gz", "*.txt.gz"]
+  writers:
+    - command: situlab.write_tiff
+      display_name: OME-TIFF labels
+      layer_types: [labels]
+      filename_extensions: [.ome.tif, .ome.tiff, .tif, .tiff]
+    - command: situlab.write_zarr
+      display_name: OME-Zarr labels
+      layer_types: [labels]
+      filename_extensions: [.ome.zarr, .zarr]
+  sample_data:
+    - command: situlab.demo
+      key: demo
+      display_name: Simulated breast tumour

@@ -1,0 +1,51 @@
+"""A stored segmentation as a raster of labels, drawn on demand at any pixel size."""
+
+import math
+
+import numba
+import numpy as np
+
+from situlab.model.geometry import Box, Grid
+from situlab.numerics.raster import fill_outlines
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+_PIXEL_WITHOUT_IMAGE_UM = 0.5
+
+
+def label_grid(work: Workspace) -> Grid:
+    """Where label images lie: on the image's own pixels, or else from (0, 0) to the last transcript."""
+    if work.source.image:
+        return work.source.image.grid
+    # Starting at (0, 0) lets a program that ignores offsets line the labels up with the table.
+    box = work.section.bounds.union(Box(0, 0, 0, 0))
+    return Grid.covering(box, work.source.pixel_size_um or _PIXEL_WITHOUT_IMAGE_UM).halvable(pad=False)
+
+
+def draw_labels(cells: Segmentation, grid: Grid) -> np.ndarray:
+    """The uint32 label at the centre of each pixel."""
+    return fill_outlines(cells.outlines(grid.box), grid)
+
+
+@numba.njit(cache=True, nogil=True)
+def _stamp(
+    x: np.ndarray, y: np.ndarray, area: np.ndarray, grid: tuple[float, int, int], raster: np.ndarray
+) -> None:
+    pixel_um, first_row, first_column = grid
+    for cell in range(len(x)):
+        u, v = x[cell] / pixel_um - first_column - 0.5, y[cell] / pixel_um - first_row - 0.5
+        radius = math.sqrt(area[cell] / math.pi) / pixel_um
+        for row in range(max(math.ceil(v - radius), 0), min(math.floor(v + radius) + 1, raster.shape[0])):
+            for column in range(
+                max(math.ceil(u - radius), 0), min(math.floor(u + radius) + 1, raster.shape[1])
+            ):
+                if (row - v) ** 2 + (column - u) ** 2 <= radius**2:
+                    raster[row, column] = cell + 1
+
+
+def sketch_labels(cells: Segmentation, grid: Grid) -> np.ndarray:
+    """Each cell as a disc of its own area, for views in which a cell is two or three pixels wide."""
+    raster = np.zeros(grid.shape, np.uint32)
+    x, y, area = (cells.table[name].to_numpy() for name in ("x_um", "y_um", "area_um2"))
+    _stamp(x, y, area, (float(grid.pixel_um), grid.row, grid.column), raster)
+    return raster

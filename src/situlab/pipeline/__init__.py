@@ -1,0 +1,1 @@
+"""The public calls: whatever chains readers, methods, scores and exports."""

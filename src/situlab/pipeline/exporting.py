@@ -1,0 +1,136 @@
+"""Writing a result in another program's format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from situlab.model.errors import SitulabError
+from situlab.model.geometry import Grid
+from situlab.model.monitor import Monitor
+from situlab.numerics.label_raster import draw_labels, label_grid
+from situlab.store.files import atomic
+from situlab.store.maps import Map
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from situlab.export.labels import LabelImage
+
+
+@dataclass(frozen=True)
+class Format:
+    """`endings` are the file endings that it takes, the usual one first."""
+
+    title: str
+    about: str
+    endings: tuple[str, ...]
+
+
+FORMATS: dict[str, Format] = {
+    "h5ad": Format(
+        "Cells × genes (h5ad)", "Raw counts, positions and cell types, for scanpy and squidpy.", (".h5ad",)
+    ),
+    "transcripts": Format(
+        "Transcripts (Parquet or CSV)",
+        "Every usable transcript, with its own id and its cell.",
+        (".parquet", ".csv", ".csv.gz"),
+    ),
+    "tiff": Format(
+        "Labels (OME-TIFF)", "A label image on the pixels of the stain.", (".ome.tif", ".tif", ".tiff")
+    ),
+    "zarr": Format("Labels (OME-Zarr)", "A label image on the pixels of the stain.", (".ome.zarr", ".zarr")),
+    "geojson": Format(
+        "Outlines (GeoJSON)",
+        "A polygon for each cell, in the image's pixels, for QuPath.",
+        (".geojson", ".json"),
+    ),
+}
+
+
+def label_image(work: Workspace, cells: Segmentation) -> "LabelImage":
+    """A segmentation's labels on the pixels of the section's image."""
+    from situlab.export.labels import LabelImage
+
+    grid = label_grid(work)
+
+    def read(level: int, rows: slice, columns: slice) -> np.ndarray:
+        shape = (rows.stop - rows.start, columns.stop - columns.start)
+        row, column = (grid.row >> level) + rows.start, (grid.column >> level) + columns.start
+        return draw_labels(cells, Grid(grid.pixel_um * 2**level, row, column, shape))
+
+    return LabelImage(cells.name, grid, read)
+
+
+def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None = None) -> None:
+    """Refuse a path that has the wrong ending, or where writing would destroy something."""
+    if not path.name.lower().endswith(FORMATS[to].endings):
+        raise SitulabError(
+            f"{path.name} is not a name for `{to}`. End it with {' or '.join(FORMATS[to].endings)}."
+        )
+    if work:
+        reference = work.manifest.reference
+        inputs = [*work.source.files().values(), *([reference.path] if reference else [])]
+        if any(file.is_relative_to(path) for file in [*inputs, work.path]) or path.is_relative_to(
+            work.path / "results"
+        ):
+            raise SitulabError(f"{path} is part of this section's input or workspace. Choose another name.")
+    if path.is_dir() and not (
+        to == "zarr" and any((path / name).exists() for name in (".zgroup", "zarr.json"))
+    ):
+        raise SitulabError(f"{path} is a folder. Choose another name.")
+    if path.exists() and not overwrite:
+        raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
+
+
+def export_result(
+    work: Workspace,
+    name: str,
+    path: str | Path,
+    *,
+    to: str,
+    overwrite: bool = False,
+    monitor: Monitor | None = None,
+) -> Path:
+    """Write the segmentation `name` to `path`. A map can be written as `transcripts`, with its value at each.
+
+    The file appears whole or not at all. `docs/formats.md` describes each format.
+    """
+    monitor, path = monitor or Monitor(), Path(path).resolve()
+    if to not in FORMATS:
+        raise SitulabError(f"There is no format {to!r}. Choose one of: {', '.join(FORMATS)}.")
+    result = work[name]
+    if not isinstance(result, Segmentation) and not (isinstance(result, Map) and to == "transcripts"):
+        raise SitulabError(
+            f"The {result.kind} {name!r} cannot be written as `{to}`. Name a segmentation: {', '.join(work.segmentations)}."
+        )
+    if to == "transcripts" and not len(work.transcripts):
+        raise SitulabError("This section has no transcripts to write. Open it with its table.")
+    check_target(path, to, overwrite=overwrite, work=work)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as draft:
+        if to == "transcripts" or isinstance(result, Map):
+            from situlab.export.transcripts import write_transcripts
+
+            write_transcripts(result, draft, monitor)
+        elif to == "h5ad":
+            from situlab.export.h5ad import write_h5ad
+
+            write_h5ad(
+                result, draft, section=work.section, annotations=work.annotations(result), monitor=monitor
+            )
+        elif to == "geojson":
+            from situlab.export.geojson import write_geojson
+
+            write_geojson(
+                result,
+                draft,
+                pixel_um=work.source.image.pixel_um if work.source.image else None,
+                monitor=monitor,
+            )
+        else:
+            from situlab.export.labels import write_tiff, write_zarr
+
+            (write_tiff if to == "tiff" else write_zarr)(label_image(work, result), draft, monitor)
+    return path

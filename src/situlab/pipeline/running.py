@@ -1,0 +1,183 @@
+"""Running a method on a whole section, or previewing it on a box."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from situlab.engine.plan import Plan, fit_plan, segment_box
+from situlab.engine.schedule import Compute
+from situlab.engine.segmenting import write_segmentation
+from situlab.engine.tiles import Tiling, sample_boxes
+from situlab.model.errors import SitulabError
+from situlab.model.geometry import BLOCK_UM, Box
+from situlab.model.method import NO_PARENT, Method, Segmenter
+from situlab.model.monitor import Monitor
+from situlab.model.results import Origin
+from situlab.model.section import Transcripts
+from situlab.model.window import Patch
+from situlab.pipeline.vendor import VENDOR_NUCLEI
+from situlab.segment.nuclei import Nuclei
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+M = TypeVar("M", bound=Method)
+
+# Labels and confidences in the tiles and again in the result, and outlines.
+_BYTES_PER_TRANSCRIPT = 18
+
+
+def _check_input(work: Workspace, method: Method) -> None:
+    if not method.reads_image:
+        if not len(work.transcripts):
+            raise SitulabError(
+                f"`{method.name}` needs transcripts, and this section has none. Open it with its table."
+            )
+    elif not work.section.image:
+        raise SitulabError(
+            work.image_fault
+            or f"`{method.name}` needs an image, and this section has none. Open it with one (--image)."
+        )
+
+
+def _choose_parents(work: Workspace, method: Method) -> dict[str, Segmentation | Nuclei]:
+    """Each parent that a method has: a stored segmentation, or the nuclei that are still to be detected."""
+    parents: dict[str, Segmentation | Nuclei] = {}
+    for role in method.parent_roles():
+        name = getattr(method, role)
+        if name == NO_PARENT:
+            continue
+        stored = work.segmentations
+        if name is not None:
+            parents[role] = work.get(name, Segmentation)
+        elif found := stored.get(VENDOR_NUCLEI) or stored.get(Nuclei.name):
+            parents[role] = found
+        elif work.source.image:
+            parents[role] = Nuclei()
+        else:
+            raise SitulabError(
+                f"`{method.name}` needs nuclei, and this section has neither the vendor's nor an image to find "
+                f"them in. Open it with its image (--image), or run `assign` without nuclei (--nuclei {NO_PARENT})."
+            )
+    return parents
+
+
+def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
+    """Fit a method. Parents that are not stored will be computed just where they are needed."""
+    _check_input(work, method)
+    parents: dict[str, Segmentation | Plan[Any]] = {
+        role: plan_method(work, parent, monitor) if isinstance(parent, Method) else parent
+        for role, parent in _choose_parents(work, method).items()
+    }
+    return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor)
+
+
+def run_method(
+    work: Workspace,
+    method: Segmenter,
+    name: str | None = None,
+    *,
+    replace: bool = False,
+    compute: Compute | None = None,
+    monitor: Monitor | None = None,
+) -> Segmentation:
+    """Segment the whole section, and keep the result under `name`, by default the method's.
+
+    If the workspace has that very result already, it is returned. If an earlier try was stopped, its finished
+    tiles are reused. A different result of that name is refused, unless `replace`.
+    """
+    compute, monitor = compute or Compute(), monitor or Monitor()
+    name = method.name if name is None else name
+    _check_input(work, method)
+    parents = {}
+    for role, parent in _choose_parents(work, method).items():
+        if isinstance(parent, Method):
+            work.check_name(name, Origin(method=method.name), replace=replace)
+            parent = run_method(work, parent, compute=compute, monitor=monitor)
+        parents[role] = parent
+    origin = Origin(
+        method=method.name,
+        parameters=method.model_dump(mode="json", exclude=set(method.parent_roles())),
+        parents={role: parent.id for role, parent in parents.items()},
+    )
+
+    def build(folder: Path, scratch: Path) -> dict[str, Any]:
+        plan = fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor)
+        return write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
+
+    return work.produce(Segmentation, name, origin, build=build, replace=replace, monitor=monitor)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a full run would give within `box`: `patch.labels` goes row for row with `transcripts`."""
+
+    box: Box
+    transcripts: Transcripts
+    patch: Patch
+
+    @property
+    def assigned_fraction(self) -> float:
+        return float((self.patch.labels > 0).sum() / max(len(self.transcripts), 1))
+
+
+def preview_method(
+    work: Workspace, method: Segmenter, box: Box, *, monitor: Monitor | None = None
+) -> Preview:
+    """Try a method on a box, given in µm. Nothing is stored."""
+    monitor = monitor or Monitor()
+    plan = plan_method(work, method, monitor)
+    monitor.update("Previewing")
+    return Preview(box, *segment_box(plan, box, monitor))
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A rough forecast for a run."""
+
+    seconds: float
+    disk_bytes: int
+
+    def __str__(self) -> str:
+        if self.seconds < 90:
+            duration = f"{max(self.seconds, 1):.0f} s"
+        else:
+            duration = (
+                f"{self.seconds / 60:.0f} min" if self.seconds < 5400 else f"{self.seconds / 3600:.1f} h"
+            )
+        size = self.disk_bytes / 1e6
+        return (
+            f"about {duration} and "
+            + (f"{max(size, 1):.0f} MB" if size < 1000 else f"{size / 1000:.1f} GB")
+            + " of disk"
+        )
+
+
+def estimate_cost(
+    work: Workspace, method: Segmenter, *, compute: Compute | None = None, monitor: Monitor | None = None
+) -> Cost:
+    """Forecast a run's time on this machine and its disk space, by timing a few sample blocks."""
+    compute, monitor = compute or Compute(), monitor or Monitor()
+    plan = plan_method(work, method, monitor)
+    margin = method.margin_um(plan.model)
+    # Most of a whole slide's blocks are like the sampled ones, which are drawn by their number of transcripts.
+    rates = []
+    for box in sample_boxes(work.section)[:3]:
+        monitor.update("Estimating the time")
+        start = time.perf_counter()
+        segment_box(plan, box, monitor)
+        amount = box.pad(margin).area if method.reads_image else len(work.transcripts.read(box.pad(margin)))
+        rates.append((time.perf_counter() - start) / max(amount, 1))
+    total = (
+        len(method.blocks(work.section, plan.model)) * BLOCK_UM**2
+        if method.reads_image
+        else len(work.transcripts)
+    )
+    side = (compute.tiling or Tiling.choose(work.section)).side * BLOCK_UM
+    seconds = sorted(rates)[len(rates) // 2] * total * (1 + 2 * margin / side) ** 2 / compute.n_threads
+    return Cost(seconds, len(work.transcripts) * _BYTES_PER_TRANSCRIPT)
+
+
+def is_long_run(work: Workspace, method: Segmenter) -> bool:
+    """Whether a run is large enough for a forecast to be worth its second or two."""
+    return len(method.blocks(work.section, None)) > 200 or len(work.transcripts) > 3_000_000

@@ -1,0 +1,162 @@
+"""The layers that show a section and its results. Ours are known by metadata, since users rename layers."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Layer
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+
+from situlab.model.geometry import Grid
+from situlab.model.section import Image, Plane
+from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
+from situlab.plugin.colours import palette
+from situlab.plugin.frame import placement, pyramid
+from situlab.plugin.picture import overview
+from situlab.store.maps import Map
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+KEY = "situlab"
+# From the bottom of the layer list to its top.
+ROLES = ("stain", "density", "map", "colouring", "cells", "preview", "transcripts")
+
+_STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
+_DISCS_FROM_UM = 3.0
+_MOST_CLASSES = 255
+
+
+class LayerData(NamedTuple):
+    data: Any
+    settings: dict[str, Any]
+    type: str
+
+
+def tag(role: str, identifier: str = "", **facts: str) -> dict[str, Any]:
+    return {"metadata": {KEY: {"role": role, "id": identifier, **facts}}}
+
+
+def ours(viewer: ViewerModel, role: str | None = None, identifier: str | None = None) -> list[Any]:
+    """Our layers: all, those of one role, or those that show one thing."""
+    tagged = [(layer, layer.metadata[KEY]) for layer in viewer.layers if KEY in layer.metadata]
+    return [
+        layer
+        for layer, facts in tagged
+        if role in (None, facts["role"]) and identifier in (None, facts["id"])
+    ]
+
+
+def add(viewer: ViewerModel, content: LayerData) -> Any:
+    """Add a layer at its role's height, leaving the camera as it is."""
+    height = ROLES.index(content.settings["metadata"][KEY]["role"])
+    above = [layer for role in ROLES[height + 1 :] for layer in ours(viewer, role)]
+    layer: Any = Layer.create(*content)
+    viewer.layers.insert(
+        min((viewer.layers.index(other) for other in above), default=len(viewer.layers)), layer
+    )
+    if content.type != "image":
+        layer.editable = False
+    return layer
+
+
+def _stain_reader(plane: Plane, pixel_um: float) -> Callable[[Grid], np.ndarray]:
+    def read(grid: Grid) -> np.ndarray:
+        rows, columns = (
+            range(grid.row, grid.row + grid.shape[0]),
+            range(grid.column, grid.column + grid.shape[1]),
+        )
+        return plane.read(round(grid.pixel_um / pixel_um).bit_length() - 1, rows, columns)
+
+    return read
+
+
+def stain_layers(image: Image) -> list[LayerData]:
+    """A layer for each channel, with only the first visible. This reads their coarsest levels."""
+    layers = []
+    for number, (name, plane) in enumerate(image.channels.items()):
+        data, settings = pyramid(image.grid, plane.dtype, _stain_reader(plane, image.pixel_um))
+        overview = np.asarray(data[-1] if settings["multiscale"] else data)
+        lit = overview[overview > 0].astype(float)
+        low, high = np.quantile(lit, [0.01, 0.998]) if len(lit) else (0, 1)
+        settings |= tag("stain") | {
+            "name": name,
+            "colormap": _STAIN_COLOURS[number % len(_STAIN_COLOURS)],
+            "blending": "additive",
+            "contrast_limits": (low, high) if high > low else (0, high),
+            "visible": number == 0,
+        }
+        layers.append(LayerData(data, settings, "image"))
+    return layers
+
+
+def _labels(cells: Segmentation, grid: Grid) -> np.ndarray:
+    return sketch_labels(cells, grid) if grid.pixel_um >= _DISCS_FROM_UM else draw_labels(cells, grid)
+
+
+def display_grid(work: Workspace) -> Grid:
+    """The image's pixels, halved while they are too coarse to show an outline."""
+    grid = label_grid(work)
+    return Grid.covering(grid.box, grid.pixel_um / 2 ** max(int(np.ceil(np.log2(grid.pixel_um / 0.4))), 0))
+
+
+def cells_layer(work: Workspace, cells: Segmentation) -> LayerData:
+    data, settings = pyramid(display_grid(work), np.uint32, lambda grid: _labels(cells, grid))
+    settings |= tag("cells", cells.id, workspace=str(work.path)) | {"name": cells.name, "opacity": 0.9}
+    return LayerData(data, settings, "labels")
+
+
+def colouring_layer(
+    work: Workspace, cells: Segmentation, values: "pd.Series"
+) -> tuple[LayerData, dict[str, np.ndarray]]:
+    """Cells filled by a column, and the colour of each class if it has classes.
+
+    Each tile is looked up in a table, since a napari colour map with an entry for each cell takes seconds.
+    """
+    legend = {}
+    style: dict[str, Any] = {"name": f"{cells.name}: {values.name}", "opacity": 0.75}
+    if values.dtype.kind in "iuf":
+        lookup = np.append(np.nan, values).astype(np.float32)
+        known = lookup[np.isfinite(lookup)]
+        low, high = np.quantile(known, [0.01, 0.99]) if len(known) else (0, 1)
+        style |= {"colormap": "viridis", "contrast_limits": (low, high if high > low else low + 1)}
+    else:
+        classes = values.astype("category").cat
+        # Past the last colour, classes take the first ones again.
+        lookup = np.append(
+            0, np.where(classes.codes < 0, 0, classes.codes.astype(int) % _MOST_CLASSES + 1)
+        ).astype(np.uint8)
+        colours = palette(min(len(classes.categories), _MOST_CLASSES))
+        legend = dict(zip(map(str, classes.categories), colours, strict=False))
+        table = {number + 1: np.append(colour, 1) for number, colour in enumerate(colours)}
+        style["colormap"] = DirectLabelColormap(color_dict=table | {0: "transparent", None: "transparent"})
+    data, settings = pyramid(display_grid(work), lookup.dtype, lambda grid: lookup[_labels(cells, grid)])
+    kind = "image" if lookup.dtype == np.float32 else "labels"
+    return LayerData(data, settings | style | tag("colouring", cells.id), kind), legend
+
+
+def purity_layer(work: Workspace, purity: Map) -> LayerData:
+    """Red where markers are misplaced and blue where they are not, on one scale for all segmentations."""
+    grid = Grid.covering(work.section.bounds, purity.grid.pixel_um)
+    data, settings = pyramid(grid, np.float32, purity.read)
+    colours = Colormap(["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"], name="situlab purity")
+    settings |= tag("map", purity.id) | {
+        "name": purity.name,
+        "colormap": colours,
+        "contrast_limits": (0.6, 1),
+        "opacity": 0.55,
+    }
+    return LayerData(data, settings, "image")
+
+
+def density_layer(rgba: np.ndarray, grid: Grid) -> LayerData:
+    style = {"name": "transcript density", "rgb": True, "interpolation2d": "linear", "opacity": 0.7}
+    return LayerData(rgba, placement(grid) | tag("density") | style, "image")
+
+
+def overview_layer(work: Workspace) -> LayerData:
+    """The density of all transcripts over the whole section, which does not follow the camera."""
+    return density_layer(*overview(work.transcripts, work.section.bounds))

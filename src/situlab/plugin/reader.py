@@ -1,0 +1,45 @@
+"""Drag and drop, File > Open, and the sample."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
+    """Accept a section or a workspace, and decline all else."""
+    from situlab.readers.detect import recognises
+    from situlab.store.workspace import is_workspace
+
+    if isinstance(path, list):
+        return None
+    return read_section if is_workspace(Path(path)) or recognises(Path(path)) else None
+
+
+def read_section(path: str) -> list[Any]:
+    """Hand the section to the window's widgets, which index it in the background and can ask questions.
+
+    With no window, open it now, and return its image, transcript density and segmentations as layers.
+    """
+    import napari
+
+    if viewer := napari.current_viewer():
+        from situlab.plugin.launch import dock_widgets
+
+        dock_widgets(viewer)["Section"].open(path)
+        return [(None,)]
+
+    from situlab.pipeline.opening import open_section
+    from situlab.plugin import layers
+
+    work = open_section(path)
+    found = layers.stain_layers(work.section.image) if work.section.image else []
+    found += [layers.overview_layer(work)] if len(work.transcripts) else []
+    return [
+        tuple(layer)
+        for layer in (*found, *(layers.cells_layer(work, cells) for cells in work.segmentations.values()))
+    ]
+
+
+def read_demo() -> list[Any]:
+    # A sample, unlike a reader, says "no layers" with an empty list.
+    return [layer for layer in read_section("demo") if len(layer) > 1]

@@ -1,0 +1,91 @@
+"""Work off the main thread, with progress, cancelling and errors relayed back to it."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from qtpy.QtCore import QCoreApplication, QObject, Signal
+
+from situlab.model.errors import Cancelled, explain
+from situlab.model.monitor import Monitor
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
+
+class Runner(QObject):
+    """Runs one job at a time. A new job cancels the last, whose result is then discarded.
+
+    Each runner has a thread of its own: napari's pool has one for each core, which a long run and a preview
+    would fill on a small laptop, stopping the view.
+    """
+
+    progressed = Signal(object)
+    busy_changed = Signal(bool)
+    failed = Signal(str, object)
+    _reported = Signal(object, object)
+    _ended = Signal(object, object, object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = ThreadPoolExecutor(1, "situlab")
+        self._current: Monitor | None = None
+        self._reported.connect(self._on_report)
+        self._ended.connect(self._on_end)
+        if application := QCoreApplication.instance():
+            application.aboutToQuit.connect(self.discard)
+
+    @property
+    def busy(self) -> bool:
+        return self._current is not None
+
+    def start(self, job: Callable[[Monitor], T], done: Callable[[T], object]) -> None:
+        """Run `job` on the worker thread, and then `done` with its result on the main thread."""
+        self.cancel()
+        monitor: Monitor = Monitor(lambda progress: self._reported.emit(monitor, progress))
+        self._current = monitor
+        self.busy_changed.emit(True)
+
+        def work() -> None:
+            try:
+                monitor.check()
+                result = job(monitor)
+            except Exception as error:
+                self._ended.emit(monitor, None, error)
+            else:
+                self._ended.emit(monitor, done, result)
+
+        self._thread.submit(work)
+
+    def cancel(self) -> None:
+        """Ask the job to stop. It ends as a failure, unless it was about to finish."""
+        if self._current:
+            self._current.cancel()
+
+    def discard(self) -> None:
+        """Stop the job, and hear no more of it."""
+        self.cancel()
+        if self._current:
+            self._current = None
+            self.busy_changed.emit(False)
+
+    def _on_report(self, monitor: Monitor, progress: object) -> None:
+        if monitor is self._current:
+            self.progressed.emit(progress)
+
+    def _on_end(self, monitor: Monitor, done: Callable[[Any], object] | None, outcome: Any) -> None:
+        if monitor is not self._current:
+            return
+        self._current = None
+        self.busy_changed.emit(False)
+        if done:
+            done(outcome)
+            return
+        message = explain(outcome)
+        if message is None and not isinstance(outcome, Cancelled):
+            _log.error("A job failed", exc_info=outcome)
+        self.failed.emit(
+            message or f"A fault in situlab: {outcome!r}. The terminal has the details.", outcome
+        )

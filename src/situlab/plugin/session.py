@@ -1,0 +1,173 @@
+"""What the widgets of one viewer share: the open workspace, and which of its results are showing."""
+
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from napari.components import ViewerModel
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from situlab.model.geometry import Box, Grid
+from situlab.numerics.label_raster import draw_labels
+from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.scoring import purity_map_of
+from situlab.plugin import layers
+from situlab.plugin.frame import look_at
+from situlab.plugin.transcripts import TranscriptView
+from situlab.store.results import Result
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SETTLE_MS = 120
+_HOVER_PIXELS = 6
+
+_sessions: "WeakValueDictionary[int, Session]" = WeakValueDictionary()
+
+
+def session_of(viewer: ViewerModel) -> "Session":
+    viewer = getattr(viewer, "__wrapped__", viewer)  # napari hands each widget a proxy of its own.
+    session = _sessions.get(id(viewer))
+    if session is None:
+        session = _sessions[id(viewer)] = Session(viewer)
+    return session
+
+
+class Session(QObject):
+    """One segmentation shows at a time, as outlines, with an optional colouring and purity map."""
+
+    opened = Signal()
+    results_changed = Signal()
+    shown_changed = Signal()
+    view_settled = Signal()
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.work: Workspace | None = None
+        self.shown: Segmentation | None = None
+        self.table: pd.DataFrame | None = None
+        self.column: str | None = None
+        self.legend: dict[str, np.ndarray] = {}
+        self.purity_wanted = True
+        self.transcripts = TranscriptView(viewer)
+
+        self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
+        self._settle.timeout.connect(self.transcripts.refresh)
+        self._settle.timeout.connect(self.view_settled)
+        camera = viewer.scene.camera
+        for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
+            event.connect(self._on_move)
+        viewer.layers.events.removed.connect(self._on_removed)
+        viewer.mouse_move_callbacks.append(self._on_hover)
+
+    def close(self) -> None:
+        """Let go of the section, and remove its layers."""
+        self.work = self.shown = self.table = self.column = None
+        self.legend = {}
+        self._settle.stop()
+        self.transcripts.attach(None)
+        self.remove(None)
+        self.opened.emit()
+        self.results_changed.emit()
+        self.shown_changed.emit()
+
+    def remove(self, role: str | None) -> None:
+        with self.viewer.layers.events.removed.blocker(self._on_removed):
+            for layer in layers.ours(self.viewer, role):
+                self.viewer.layers.remove(layer)
+
+    def begin(self, stains: list[layers.LayerData], box: Box | None) -> None:
+        """Show a new section's image, while its transcripts are still being indexed."""
+        self.close()
+        for stain in stains:
+            layers.add(self.viewer, stain)
+        self.viewer.canvas.overlays.scale_bar.visible = True
+        if box:
+            look_at(self.viewer, box.pad(0.02 * box.width))
+
+    def attach(self, work: Workspace) -> None:
+        """Finish opening: add the transcripts, and the newest segmentation."""
+        self.work = work
+        self.transcripts.attach(work.transcripts)
+        if not work.section.image:
+            look_at(self.viewer, work.section.bounds)
+        self.opened.emit()
+        names = list(work.segmentations)
+        made = [name for name in names if work[name].provenance.origin.method != "vendor"]
+        self.update_results(made[-1] if made else next(iter(names), None))
+
+    def update_results(self, show: str | None = None) -> None:
+        """Catch up with the workspace, and show the named segmentation or else the current one."""
+        if not self.work:
+            return
+        alive = {result.id for result in self.work.results(Result).values()}
+        for role in ("cells", "map", "colouring"):
+            for layer in layers.ours(self.viewer, role):
+                if layer.metadata[layers.KEY]["id"] not in alive:
+                    self.viewer.layers.remove(layer)
+        self.results_changed.emit()
+        self.show_cells(show or (self.shown.name if self.shown else None))
+
+    def show_cells(self, name: str | None) -> None:
+        work = self.work
+        cells = self.shown = work.segmentations.get(name) if work and name else None
+        self.table = cell_table(work, cells) if work and cells else None
+        if work and cells and not layers.ours(self.viewer, "cells", cells.id):
+            layers.add(self.viewer, layers.cells_layer(work, cells)).contour = 1
+        self._only("cells", cells.id if cells else None)
+        self.show_purity(self.purity_wanted)
+        self.colour_by(self.column)
+
+    def colour_by(self, column: str | None) -> None:
+        """Fill the cells that are showing by a column of their table."""
+        self.remove("colouring")
+        self.column, self.legend = column, {}
+        if self.work and self.shown and self.table is not None and column in self.table:
+            content, self.legend = layers.colouring_layer(self.work, self.shown, self.table[column])
+            layer = layers.add(self.viewer, content)
+            if content.type == "image":
+                layer.colorbar.visible = True
+        self.shown_changed.emit()
+
+    def show_purity(self, wanted: bool) -> None:
+        self.purity_wanted = wanted
+        purity = purity_map_of(self.work, self.shown) if wanted and self.work and self.shown else None
+        if self.work and purity and not layers.ours(self.viewer, "map", purity.id):
+            layers.add(self.viewer, layers.purity_layer(self.work, purity)).colorbar.visible = True
+        self._only("map", purity.id if purity else None)
+
+    def _only(self, role: str, identifier: str | None) -> None:
+        for layer in layers.ours(self.viewer, role):
+            layer.visible = layer.metadata[layers.KEY]["id"] == identifier
+
+    def describe_place(self, x: float, y: float) -> str:
+        """The gene and the cell at a place, as far as they are showing."""
+        gene = self.transcripts.gene_at(x, y, _HOVER_PIXELS / self.viewer.scene.camera.zoom)
+        lines = [gene] if gene else []
+        if self.shown and self.table is not None:
+            label = int(draw_labels(self.shown, Grid(0.01, round(y / 0.01), round(x / 0.01), (1, 1)))[0, 0])
+            if label:
+                cell = self.table.iloc[label - 1]
+                facts = [f"cell {cell.get('cell_id', label)}", f"{cell['n_transcripts']:,.0f} transcripts"]
+                facts += [cell["cell_type"]] if isinstance(cell.get("cell_type"), str) else []
+                lines.append(f"{self.shown.name}: {', '.join(facts)}")
+        return "\n".join(lines)
+
+    def _on_hover(self, _viewer: ViewerModel, event: Any) -> None:
+        if self.work and not getattr(event, "is_dragging", False):
+            y, x = event.position[-2:]
+            overlay = self.viewer.canvas.overlays.text
+            overlay.text, overlay.position = self.describe_place(x, y), "top_left"
+            overlay.visible = bool(overlay.text)
+
+    def _on_move(self, _event: object = None) -> None:
+        if self.work:
+            self._settle.start()
+
+    def _on_removed(self, _event: object) -> None:
+        # Deleting every layer, as closing the window does, closes the section.
+        if self.work and not layers.ours(self.viewer):
+            self.close()

@@ -1,0 +1,182 @@
+"""The parts that all widgets are made of."""
+
+import html
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from napari.components import ViewerModel
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFormLayout,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from situlab.model.errors import Cancelled
+from situlab.model.monitor import Progress
+from situlab.plugin.runner import Runner
+from situlab.plugin.session import session_of
+
+
+def text_label(text: str = "", *, style: str = "") -> QLabel:
+    """A wrapping label that never reads its text as markup, and never widens the dock."""
+    label = QLabel(text, wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    policy = label.sizePolicy()
+    policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)
+    label.setSizePolicy(policy)
+    label.setStyleSheet(style)
+    return label
+
+
+def heading(text: str) -> QLabel:
+    return text_label(text, style="font-weight: bold; padding-top: 6px")
+
+
+def tip(text: str) -> str:
+    """Tooltip markup that shows `text` as it is, wrapped."""
+    return f"<qt>{html.escape(text)}</qt>"
+
+
+def button(text: str, action: Callable[[], object], help: str = "") -> QPushButton:
+    made = QPushButton(text, toolTip=tip(help) if help else "")
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def row(*widgets: QWidget) -> QWidget:
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return made
+
+
+def form(rows: dict[str, QWidget]) -> QWidget:
+    made = QWidget()
+    layout = QFormLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    for label, widget in rows.items():
+        layout.addRow(QLabel(label, toolTip=widget.toolTip()), widget)
+    return made
+
+
+def swatch(colour: np.ndarray) -> QIcon:
+    pixmap = QPixmap(10, 10)
+    pixmap.fill(QColor.fromRgbF(*map(float, colour)))
+    return QIcon(pixmap)
+
+
+class Choice(QComboBox):
+    """A drop-down list of values with titles, which long titles do not widen."""
+
+    def __init__(self, options: Iterable[tuple[str, object]] = ()) -> None:
+        super().__init__()
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.offer(options)
+
+    def offer(self, options: Iterable[tuple[str, object]]) -> None:
+        """Replace the (title, value) options without a signal, keeping the chosen value if it is still there."""
+        chosen = self.currentData()
+        self.blockSignals(True)
+        self.clear()
+        for title, value in options:
+            self.addItem(title, value)
+        self.choose(chosen)
+        self.blockSignals(False)
+
+    def choose(self, value: object) -> None:
+        self.setCurrentIndex(next((i for i in range(self.count()) if self.itemData(i) == value), 0))
+
+
+class Status(QWidget):
+    """A runner's progress bar and Cancel button, and the last message."""
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__()
+        self.message = text_label()
+        self.bar = QProgressBar(textVisible=False, maximumHeight=12)
+        self.cancel_button = button("Cancel", runner.cancel)
+        self._working = row(self.bar, self.cancel_button)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self._working)
+        layout.addWidget(self.message)
+        self._on_busy(False)
+        runner.busy_changed.connect(self._on_busy)
+        runner.progressed.connect(self._on_progress)
+        runner.failed.connect(self._on_failure)
+
+    def say(self, text: str, *, problem: bool = False) -> None:
+        self.message.setStyleSheet("color: #ff8066" if problem else "")
+        self.message.setText(text)
+        self.message.setVisible(bool(text))
+
+    def _on_busy(self, busy: bool) -> None:
+        self._working.setVisible(busy)
+        self.bar.setRange(0, 0)
+        self.say("")
+
+    def _on_progress(self, progress: Progress) -> None:
+        self.bar.setRange(0, 1000 if progress.total else 0)
+        self.bar.setValue(1000 * progress.done // max(progress.total, 1))
+        self.say(f"{progress.stage}…")
+
+    def _on_failure(self, message: str, error: Exception) -> None:
+        self.say(message, problem=not isinstance(error, Cancelled))
+
+
+class Panel(QScrollArea):
+    """A dock widget: a scrolling column, and a runner with its status."""
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__(widgetResizable=True)
+        self.session = session_of(viewer)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setMinimumWidth(330)
+        self.setWidget(content := QWidget())
+        self.column = QVBoxLayout(content)
+        self.runner = self.new_runner()
+        self.status = Status(self.runner)
+
+    def new_runner(self) -> Runner:
+        """A runner whose job is dropped when this widget is closed."""
+        runner = Runner()
+        self.destroyed.connect(runner.discard)
+        return runner
+
+    def stack(self, *widgets: QWidget) -> None:
+        for widget in widgets:
+            self.column.addWidget(widget)
+
+
+class WorkPanel(Panel):
+    """A widget that needs an open section, and drops its job when another is opened."""
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__(viewer)
+        self._hint = text_label("Open a section first, in the Section widget.")
+        self.body = QWidget()
+        self.stack(self._hint, self.body)
+        self.column.addStretch()
+        self.column = QVBoxLayout(self.body)
+        self.column.setContentsMargins(0, 0, 0, 0)
+        self.session.opened.connect(self.on_opened)
+
+    def on_opened(self) -> None:
+        self.runner.discard()
+        self.status.say("")
+        self._hint.setVisible(not self.session.work)
+        self.body.setEnabled(bool(self.session.work))

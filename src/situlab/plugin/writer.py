@@ -1,0 +1,74 @@
+"""File > Save Selected Layer, for any 2D labels."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from situlab.export.labels import LabelImage, write_tiff, write_zarr
+from situlab.model.errors import SitulabError
+from situlab.model.monitor import Monitor
+from situlab.pipeline.exporting import check_target, label_image
+from situlab.plugin.frame import LazyLevel, grid_of
+from situlab.plugin.layers import KEY
+from situlab.store.files import atomic
+from situlab.store.workspace import Workspace
+
+
+def _micrometres_per(unit: object) -> float | None:
+    import pint
+
+    quantity = pint.get_application_registry().Quantity(1, str(unit or "pixel"))
+    return float(quantity.to("micrometer").magnitude) if quantity.check("[length]") else None
+
+
+def _from_layer(full: Any, attributes: dict[str, Any]) -> LabelImage:
+    """A layer's own pixels. A scale with no unit is taken as µm, as all of our layers' are, unless it is 1."""
+    if full.ndim != 2:
+        raise SitulabError(
+            f"Only 2D labels can be saved this way, and this layer has {full.ndim} dimensions."
+        )
+    height, width = attributes.get("scale", (1, 1))
+    if not np.isclose(height, width):
+        raise SitulabError(
+            f"The layer's pixels are {width:g} × {height:g}. Only square pixels can be saved this way."
+        )
+    unit_um = _micrometres_per(attributes.get("units", [None])[-1])
+    y, x = np.multiply(attributes.get("translate", (0, 0)), unit_um or 1)
+
+    def read(level: int, rows: slice, columns: slice) -> np.ndarray:
+        window = np.asarray(
+            full[tuple(slice(s.start << level, s.stop << level, 2**level) for s in (rows, columns))]
+        )
+        if window.min() < 0 or window.max() > np.iinfo(np.uint32).max:
+            raise SitulabError("The layer has labels below 0 or above 4,294,967,295. Renumber them first.")
+        return window
+
+    grid = grid_of(tuple(full.shape), float(width * (unit_um or 1)), (y, x))
+    return LabelImage(attributes.get("name", "labels"), grid, read, calibrated=bool(unit_um or width != 1))
+
+
+def _save(
+    path: str, data: Any, attributes: dict[str, Any], *, to: str, write: Callable[..., None]
+) -> list[str]:
+    full = data[0] if attributes.get("multiscale") or isinstance(data, list) else data
+    facts, work = attributes.get("metadata", {}).get(KEY, {}), None
+    if facts.get("role") == "cells" and isinstance(full, LazyLevel):
+        # The layer is padded for display. The segmentation itself has the image's exact shape.
+        work = Workspace(Path(facts["workspace"]))
+    stored = [cells for cells in work.segmentations.values() if cells.id == facts["id"]] if work else []
+    image = label_image(work, stored[0]) if work and stored else _from_layer(full, attributes)
+    target = Path(path).resolve()
+    check_target(target, to, overwrite=True, work=work)  # napari's dialog has asked about overwriting.
+    with atomic(target) as draft:
+        write(image, draft, Monitor())
+    return [path]
+
+
+def save_tiff(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    return _save(path, data, attributes, to="tiff", write=write_tiff)
+
+
+def save_zarr(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    return _save(path, data, attributes, to="zarr", write=write_zarr)

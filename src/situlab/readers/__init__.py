@@ -1,0 +1,1 @@
+"""Input formats. A reader describes a section's files without loading them."""

@@ -1,0 +1,110 @@
+"""Single-cell references in h5ad files. Only the section's genes are read, a block of cells at a time."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from anndata.io import read_elem, sparse_dataset
+from scipy import sparse
+
+from situlab.model.errors import SitulabError, reading
+from situlab.model.reference import Reference
+from situlab.numerics.cell_types import UNTYPED, type_means
+
+LEAST_CELLS = 10
+_LEAST_GENES = 3
+_MOST_TYPES = 1000
+_CHUNK = 5000
+
+
+def label_columns(path: Path) -> list[str]:
+    """The columns of a reference that could hold cell types, those with a likely name first."""
+    with reading(path, "an h5ad file"), h5py.File(path) as file:
+        obs = read_elem(file["obs"])
+    fitting = [
+        n for n in obs if not pd.api.types.is_float_dtype(obs[n]) and 2 <= obs[n].nunique() <= _MOST_TYPES
+    ]
+    return sorted(
+        fitting, key=lambda name: not any(word in name.lower() for word in ("type", "annot", "class"))
+    )
+
+
+def _read_types(path: Path, obs: pd.DataFrame, label_key: str) -> tuple[list[str], np.ndarray]:
+    if label_key not in obs:
+        raise SitulabError(
+            f"The reference {path} has no column {label_key!r}. Its columns are: {', '.join(obs) or 'none'}. "
+            "Name the one with the cell types (--label-key)."
+        )
+    labels = obs[label_key].astype(str).where(obs[label_key].notna())
+    sizes = labels.value_counts()
+    names = sorted(sizes.index[sizes >= LEAST_CELLS])
+    if not 2 <= len(names) <= _MOST_TYPES:
+        raise SitulabError(
+            f"The column {label_key!r} of {path} has {len(names)} types of {LEAST_CELLS} or more cells, and scoring "
+            f"needs 2 to {_MOST_TYPES:,}. Name the column with the cell types (--label-key)."
+        )
+    return names, pd.Index(names).get_indexer(labels)
+
+
+def _match_genes(var: pd.DataFrame, genes: Sequence[str]) -> np.ndarray:
+    """For each of the section's genes its column, or -1, by the index or the column of `var` that has most."""
+    text = (var[name] for name in var if not pd.api.types.is_numeric_dtype(var[name]))
+    best = np.full(len(genes), -1)
+    for names in (var.index, *text):
+        place = {str(name).strip(): number for number, name in reversed(list(enumerate(names)))}
+        found = np.array([place.get(gene, -1) for gene in genes])
+        best = found if (found >= 0).sum() > (best >= 0).sum() else best
+    return best
+
+
+def _blocks(element: Any, columns: np.ndarray) -> Iterator[sparse.csr_matrix]:
+    matrix = element if isinstance(element, h5py.Dataset) else sparse_dataset(element)
+    if getattr(matrix, "format", "csr") == "csc":
+        yield sparse.csr_matrix(matrix[:, columns])
+        return
+    for start in range(0, matrix.shape[0], _CHUNK):
+        yield sparse.csr_matrix(matrix[start : min(start + _CHUNK, matrix.shape[0])][:, columns])
+
+
+def _raw_counts(element: Any, columns: np.ndarray) -> sparse.csr_matrix | None:
+    """Some columns of a stored matrix, unless they hold anything but counts."""
+    blocks = []
+    for block in _blocks(element, columns):
+        if not ((block.data >= 0) & (block.data == np.round(block.data))).all():
+            return None
+        blocks.append(block.astype(np.float32))
+    return sparse.csr_matrix(sparse.vstack(blocks))
+
+
+def read_reference(path: Path, label_key: str, genes: Sequence[str]) -> Reference:
+    """Summarise a reference over a section's genes. Raw counts may be in X, a layer or `raw`."""
+    with reading(path, "an h5ad file"), h5py.File(path) as file:
+        names, types = _read_types(path, read_elem(file["obs"]), label_key)
+        layers = sorted(file.get("layers", []), key=lambda name: name not in ("counts", "raw_counts", "raw"))
+        places = [("X", "var"), ("raw/X", "raw/var"), *((f"layers/{name}", "var") for name in layers)]
+        if layers and "count" in layers[0]:
+            places.insert(1, places.pop(2))
+        variables = {var: read_elem(file[var]) for matrix, var in places if matrix in file}
+        matches = {name: _match_genes(var, genes) for name, var in variables.items()}
+        if (most := max(((found >= 0).sum() for found in matches.values()), default=0)) < _LEAST_GENES:
+            theirs = ", ".join(map(str, next(iter(variables.values())).index[:3])) if variables else "none"
+            raise SitulabError(
+                f"The reference {path} shares {most or 'no'} genes with the section. Its genes are named like "
+                f"{theirs}, and the section's like {', '.join(genes[:3])}. Use a reference of the same species, "
+                "with gene symbols in var."
+            )
+        for matrix, var in places:
+            if matrix in file and len(shared := np.flatnonzero(matches[var] >= 0)) >= _LEAST_GENES:
+                counts = _raw_counts(file[matrix], matches[var][shared])
+                if counts is not None:
+                    types = np.where(types < 0, UNTYPED, types)
+                    detected = (counts > 0).astype(np.float32)
+                    return Reference(
+                        names, shared, *(type_means(m, types, len(names))[0] for m in (counts, detected))
+                    )
+    raise SitulabError(
+        f"The reference {path} holds only normalised or scaled values. Put raw counts in X, a layer or raw."
+    )

@@ -1,0 +1,1 @@
+"""Segmentation methods. A new one is a module here and a line in `registry`."""

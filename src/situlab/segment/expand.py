@@ -1,0 +1,48 @@
+"""Nuclei grown by a fixed distance."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from situlab.model.errors import SitulabError
+from situlab.model.geometry import Grid
+from situlab.model.method import Segmenter, parameter
+from situlab.model.window import Patch, Window
+from situlab.numerics.raster import fill_outlines, nearest_labels, trace_outlines
+
+_PIXEL_UM = 0.25
+
+
+class Expand(Segmenter):
+    """Grow every nucleus by a fixed distance, stopping where two meet.
+
+    This is what the Xenium instrument does without a membrane stain. A transcript takes the nearest nucleus
+    within the distance, measured in x and y to the nucleus's edge on a 0.25 µm grid. Genes play no part.
+    """
+
+    name: ClassVar[str] = "expand"
+    title: ClassVar[str] = "Expand nuclei"
+
+    nuclei: str | None = parameter(
+        None,
+        "Nuclei",
+        "The segmentation to grow. By default the vendor's nuclei, or else detected ones.",
+        role="segmentation",
+    )
+    distance_um: float = parameter(5.0, "Distance", "How far a cell reaches beyond its nucleus.", ge=0, le=50)
+
+    def margin_um(self, model: Any) -> float:
+        # A whole cell, and the nuclei that compete for its far side.
+        return 16 + 2 * self.distance_um
+
+    def apply(self, window: Window, model: Any) -> Patch:
+        if "nuclei" not in window.parents:
+            raise SitulabError(
+                "Expansion needs nuclei to grow. Name a segmentation of nuclei, or use `assign`."
+            )
+        nuclei, points = window.parents["nuclei"], window.transcripts
+        grid = Grid.covering(window.box, _PIXEL_UM)
+        raster = nearest_labels(fill_outlines(nuclei.outlines, grid), self.distance_um / _PIXEL_UM)
+        grown = grid.sample(raster, points.x, points.y) if self.distance_um else 0
+        labels = np.where(nuclei.labels > 0, nuclei.labels, grown).astype(np.int32)
+        return Patch(labels, nuclei.keys, trace_outlines(raster, grid))

@@ -1,0 +1,55 @@
+"""Learning cell types from counts, so that a cell with few transcripts can borrow from others like it."""
+
+import numpy as np
+from scipy import sparse
+
+from situlab.segment.mixture.state import Profiles
+
+_LEAST_COUNT = 4
+_CELLS_PER_TYPE = 15
+_ROUNDS = 12
+
+
+def _seed_types(counts: sparse.csr_array, n_types: int, rng: np.random.Generator) -> np.ndarray:
+    """Start from k-means++ centres, by the angle between square-root counts; each cell joins the nearest."""
+    totals = counts.sum(axis=1)
+    units = sparse.csr_array(counts.multiply(1 / totals[:, None])).sqrt()
+    likeness = np.zeros((len(totals), 0))
+    for _ in range(n_types):
+        # A large cell's distance is less of an accident, so it is the likelier centre.
+        gaps = np.maximum(1 - likeness.max(axis=1, initial=0), 1e-6) ** 2 * totals
+        trials = rng.choice(len(totals), 4, p=gaps / gaps.sum())
+        tried = units @ units[trials].toarray().T
+        best = (
+            (np.maximum(tried, likeness.max(axis=1, initial=0)[:, None]) * totals[:, None])
+            .sum(axis=0)
+            .argmax()
+        )
+        likeness = np.column_stack([likeness, tried[:, best]])
+    for _ in range(5):
+        centres = units.T @ (np.eye(n_types)[likeness.argmax(axis=1)] * np.sqrt(totals)[:, None])
+        likeness = units @ (centres / (np.linalg.norm(centres, axis=0) + 1e-9))
+    return np.eye(n_types)[likeness.argmax(axis=1)]
+
+
+def learn_profiles(
+    counts: sparse.csr_array, frequency: np.ndarray, *, n_types: int, smoothing: float, seed: int
+) -> Profiles:
+    """Fit a mixture of multinomials to cells × genes counts. With too few cells, there is a single type."""
+    counts = counts[counts.sum(axis=1) >= _LEAST_COUNT]
+    n_types = min(n_types, counts.shape[0] // _CELLS_PER_TYPE)
+    enrichment, abundance = np.ones((len(frequency), 1)), np.ones(1)
+    if n_types > 1:
+        membership = _seed_types(counts, n_types, np.random.default_rng(seed))
+        for _ in range(_ROUNDS):
+            pooled = counts.T @ membership
+            # A tenth of a transcript for each gene, so that large panels are smoothed more.
+            prior = max(len(frequency) / 10, 10)
+            enrichment = (pooled / frequency[:, None] + prior) / (pooled.sum(axis=0) + prior)
+            enrichment = (1 - smoothing) * enrichment + smoothing
+            abundance = (membership.sum(axis=0) + 0.5) / (len(membership) + 0.5 * n_types)
+            odds = counts @ np.log(enrichment) + np.log(abundance)
+            membership = np.exp(odds - odds.max(axis=1, keepdims=True))
+            membership /= membership.sum(axis=1, keepdims=True)
+    arrays = (frequency, enrichment, np.log(enrichment), np.log(abundance))
+    return Profiles(*(np.ascontiguousarray(array, np.float32) for array in arrays))

@@ -1,0 +1,106 @@
+"""What the methods that read a stain share: its channel, its range over the whole slide, and resampling."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from situlab.model.errors import SitulabError
+from situlab.model.geometry import Grid
+from situlab.model.method import parameter
+from situlab.model.section import Section
+from situlab.model.window import Patch, Window
+from situlab.numerics.raster import largest_rings, trace_outlines
+
+_SAMPLE_WINDOWS = 12
+_MOST_WINDOWS = 200
+_SAMPLE_PIXEL_UM = 1.0
+
+
+class StainRange(NamedTuple):
+    """The level of an empty place and of a bright one, taken once for the slide so that tiles agree."""
+
+    dark: float
+    bright: float
+
+    def scale(self, pixels: np.ndarray) -> np.ndarray:
+        return (pixels - np.float32(self.dark)) / np.float32(self.bright - self.dark)
+
+
+def channel_parameter() -> Any:
+    return parameter(
+        None, "Channel", "The nuclear stain. By default DAPI, or else the first channel.", role="channel"
+    )
+
+
+def _interpolation(source: np.ndarray, n_source: int) -> sparse.csr_array:
+    """The matrix that reads values at fractional places by cubic (Catmull-Rom) interpolation."""
+    taps = np.floor(source)[:, None] + np.arange(-1, 3)
+    d = np.abs(source[:, None] - taps)
+    weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+    entries = np.repeat(np.arange(len(source)), 4), taps.clip(0, n_source - 1).astype(int).ravel()
+    return sparse.csr_array((weights.ravel().astype(np.float32), entries), shape=(len(source), n_source))
+
+
+def read_stain(section: Section, channel: str | None, grid: Grid) -> np.ndarray:
+    """A channel resampled onto `grid`. Beyond the image, its edge is repeated."""
+    if not (image := section.image):
+        raise SitulabError(
+            "This method needs an image, and the section has none. Open it with one (--image)."
+        )
+    if channel is not None and channel not in image.channels:
+        raise SitulabError(f"The image has no channel {channel!r}. It has: {', '.join(image.channels)}.")
+    factor = max(int(grid.pixel_um / image.pixel_um + 1e-6), 1)
+    box = grid.box.pad(3 * factor * image.pixel_um)
+    pixels, own = image.read(channel or next(iter(image.channels)), box, factor=factor)
+    if not pixels.size:
+        return np.zeros(grid.shape, np.float32)
+    x, y = grid.centres(np.arange(grid.shape[0]), np.arange(grid.shape[1]))
+    down = _interpolation(y / own.pixel_um - 0.5 - own.row, own.shape[0])
+    across = _interpolation(x / own.pixel_um - 0.5 - own.column, own.shape[1])
+    return np.ascontiguousarray((across @ (down @ pixels).T).T)
+
+
+def fit_range(windows: Iterable[Window], channel: str | None) -> StainRange:
+    """The range of a stain over sample windows. Blank windows, and parts that were never imaged, do not count."""
+    samples, noise = [], []
+    for window in islice(windows, _MOST_WINDOWS):
+        box = window.core.clip(window.section.image.grid.box) if window.section.image else window.core
+        if min(box.width, box.height) < 4 * _SAMPLE_PIXEL_UM:
+            continue
+        pixels = read_stain(window.section, channel, Grid.covering(box, _SAMPLE_PIXEL_UM))
+        if pixels.max() > pixels.min():
+            imaged = ndimage.maximum_filter(pixels, 9) > 0
+            samples.append(pixels[imaged])
+            noise.append(np.abs(np.diff(pixels))[imaged[:, 1:]])
+        if len(samples) == _SAMPLE_WINDOWS:
+            break
+    if not sum(map(len, noise)):
+        return StainRange(0, np.inf)
+    dark, usual, rare = np.quantile(np.concatenate(samples), [0.02, 0.98, 0.9995]).tolist()
+    # Where nuclei cover under 2% of the tissue, or none of it, the usual quantile would be background or noise.
+    least = max(30 * float(np.quantile(np.concatenate(noise), 0.25)), 1e-9)
+    return StainRange(dark, dark + max(usual - dark, (rare - dark) / 3, least))
+
+
+def patch_from_raster(window: Window, raster: np.ndarray, grid: Grid, *, least_area_um2: float) -> Patch:
+    """The objects of a label raster, less those that are small or off the image, keyed by position."""
+    if window.section.image:
+        x, y = grid.centres(np.arange(grid.shape[0]), np.arange(grid.shape[1]))
+        box = window.section.image.grid.box
+        raster[(y < box.y0) | (y >= box.y1)] = 0
+        raster[:, (x < box.x0) | (x >= box.x1)] = 0
+    outlines = largest_rings(trace_outlines(raster, grid))
+    outlines = outlines.take(outlines.ring_moments()[0] >= least_area_um2)
+    # A ring starts at its object's first pixel in reading order.
+    keys = np.zeros(int(raster.max(initial=0)) + 1, np.int64)
+    keys[outlines.label] = grid.keys(
+        *grid.locate(*(outlines.xy[outlines.offsets[:-1]] + (0, grid.pixel_um / 2)).T)
+    )
+    points = window.transcripts
+    return Patch.from_keys(
+        keys[grid.sample(raster, points.x, points.y)], replace(outlines, label=keys[outlines.label])
+    )

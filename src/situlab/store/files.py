@@ -1,0 +1,109 @@
+"""Files that appear whole or not at all, and Arrow files that are read a batch at a time."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from situlab.model.monitor import Monitor
+
+
+def flush(path: Path) -> None:
+    """Put a file, or every file of a folder, on the disk itself, so that a power cut cannot hollow it."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("r+b") as handle:
+                os.fsync(handle.fileno())
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a path to write a file or folder to, and move it to `path` if all goes well."""
+    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield draft
+        flush(draft)
+        if draft.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def locked(path: Path, monitor: Monitor | None = None) -> Iterator[None]:
+    """Hold a lock against other processes and threads. The system frees it if the process dies."""
+    lock = FileLock(path)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.25)
+        except Timeout:
+            if monitor:
+                monitor.update("Waiting for another situlab that is doing the same work")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class BatchWriter:
+    """Writes an Arrow file whose schema is that of its first batch."""
+
+    def __init__(self, path: Path) -> None:
+        # Python's own file object keeps the error number of a full disk.
+        self._file = path.open("wb")
+        self._writer: pa.ipc.RecordBatchFileWriter | None = None
+        self.n_batches = 0
+
+    def write(self, columns: Mapping[str, np.ndarray | pa.Array]) -> None:
+        batch = pa.record_batch(dict(columns))
+        self._writer = self._writer or pa.ipc.new_file(self._file, batch.schema)
+        self._writer.write_batch(batch)
+        self.n_batches += 1
+
+    def __enter__(self) -> "BatchWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._file:
+            (self._writer or pa.ipc.new_file(self._file, pa.schema([]))).close()
+
+
+def read_batches(path: Path, numbers: Iterable[int]) -> list[pa.RecordBatch]:
+    """Map some batches into memory. Only the parts that are used are read, and they go when dropped."""
+    with pa.memory_map(str(path)) as file:
+        reader = pa.ipc.open_file(file)
+        return [reader.get_batch(int(number)) for number in numbers]
+
+
+def gather(batches: list[pa.RecordBatch], column: str, dtype: type) -> np.ndarray:
+    """Copy one column of some batches into an array."""
+    return np.concatenate([np.zeros(0, dtype), *(batch[column].to_numpy() for batch in batches)])
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    with path.open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+
+
+def read_table(path: Path) -> pa.Table:
+    with pa.OSFile(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()

@@ -1,0 +1,144 @@
+"""A stored segmentation: a label for each transcript, a table of cells, and their outlines."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+import numba
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from situlab.model.geometry import Box
+from situlab.model.monitor import Monitor
+from situlab.model.outlines import Outlines
+from situlab.model.results import Kind
+from situlab.model.section import Transcripts
+from situlab.model.window import Patch
+from situlab.store.files import gather, read_batches, read_table
+from situlab.store.results import Result
+
+if TYPE_CHECKING:
+    import anndata
+
+_EDGES = ("x0", "y0", "x1", "y1")
+
+
+def outline_columns(outlines: Outlines) -> dict[str, np.ndarray | pa.Array]:
+    """One batch of `outlines.arrow`: a row for each ring, with its box and its vertices as x, y, x, y…"""
+    vertices = pa.LargeListArray.from_arrays(2 * outlines.offsets, outlines.xy.ravel())
+    edges = dict(zip(_EDGES, outlines.boxes().T, strict=True))
+    return {"label": outlines.label.astype(np.uint32), **edges, "xy": vertices}
+
+
+def outlines_of(batch: pa.RecordBatch) -> Outlines:
+    sizes = batch["xy"].value_lengths().to_numpy() // 2
+    return Outlines.from_sizes(
+        batch["label"].to_numpy(), sizes, batch["xy"].flatten().to_numpy().reshape(-1, 2)
+    )
+
+
+@numba.njit(cache=True, nogil=True)
+def _place(pairs: np.ndarray, cursor: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> None:
+    """Append sorted (label << 16 | gene) pairs to their cells' rows. With empty outputs, only count them."""
+    for i in range(len(pairs)):
+        cell = (pairs[i] >> 16) - 1
+        if cell >= 0:
+            cursor[cell] += i == 0 or pairs[i] != pairs[i - 1]
+            if len(genes):
+                genes[cursor[cell] - 1] = pairs[i] & 0xFFFF
+                counts[cursor[cell] - 1] += 1
+
+
+class Segmentation(Result):
+    """Cells numbered from 1. Label 0 means that a transcript is in no cell."""
+
+    kind: ClassVar[Kind] = "segmentation"
+
+    @property
+    def n_cells(self) -> int:
+        return self.provenance.details["n_cells"]
+
+    @property
+    def assigned_fraction(self) -> float:
+        """The share of the usable transcripts that are in a cell."""
+        return self.provenance.details["n_assigned"] / max(len(self.transcripts), 1)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """A row for each cell: label, x_um, y_um, area_um2, n_transcripts, and what the method adds."""
+        return read_table(self.folder / "cells.arrow")
+
+    def label_batches(self, blocks: np.ndarray) -> list[pa.RecordBatch]:
+        """`label`, and `confidence` if there is one, row for row with the transcripts of some blocks."""
+        return read_batches(self.folder / "labels.arrow", blocks)
+
+    def labels(self, transcripts: Transcripts | None = None) -> np.ndarray:
+        """The labels of some transcripts, or of all in stored order."""
+        starts, sizes = self.transcripts.block_starts, self.transcripts.block_sizes
+        if transcripts is None:
+            return gather(self.label_batches(np.arange(len(sizes))), "label", np.uint32)
+        cuts = np.searchsorted(transcripts.row, starts)
+        blocks = np.flatnonzero(np.diff(cuts))
+        labels = np.zeros(len(transcripts), np.uint32)
+        for block, batch in zip(blocks, self.label_batches(blocks), strict=True):
+            span = slice(cuts[block], cuts[block + 1])
+            labels[span] = batch["label"].to_numpy()[transcripts.row[span] - starts[block]]
+        return labels
+
+    @cached_property
+    def outline_boxes(self) -> np.ndarray:
+        """The (n, 4) boxes that hold the batches of outlines."""
+        return np.array(self.provenance.details["outline_boxes"], float).reshape(-1, 4)
+
+    def outlines(self, box: Box) -> Outlines:
+        """The rings that reach into `box`."""
+        parts = []
+        for batch in read_batches(
+            self.folder / "outlines.arrow", np.flatnonzero(box.meets(self.outline_boxes))
+        ):
+            near = box.meets(np.column_stack([batch[edge].to_numpy() for edge in _EDGES]))
+            parts.append(outlines_of(batch.filter(near)))
+        return Outlines.join(parts)
+
+    def patch(self, box: Box, transcripts: Transcripts) -> Patch:
+        """The cells of a window, keyed by their labels."""
+        return Patch.from_keys(self.labels(transcripts), self.outlines(box))
+
+    def counts(self, monitor: Monitor | None = None) -> sparse.csr_matrix:
+        """The cells × genes matrix, counted from the transcripts' labels."""
+        runs = list(self.transcripts.runs())
+
+        def sweep(turn: int, cursor: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> None:
+            for done, run in enumerate(runs):
+                if monitor:
+                    monitor.update(f"Counting {self.name}", turn * len(runs) + done, 2 * len(runs))
+                pairs = gather(self.label_batches(run), "label", np.int64) << 16
+                pairs |= gather(self.transcripts.batches(run), "gene", np.uint16)
+                pairs.sort()
+                _place(pairs, cursor, genes, counts)
+
+        # Two sweeps, one to size the rows and one to fill them, need no memory beyond the matrix itself.
+        sizes = np.zeros(self.n_cells, np.int64)
+        sweep(0, sizes, np.zeros(0, np.int32), np.zeros(0, np.float32))
+        starts = np.append(0, np.cumsum(sizes))
+        genes, counts = np.zeros(starts[-1], np.int32), np.zeros(starts[-1], np.float32)
+        sweep(1, starts[:-1].copy(), genes, counts)
+        matrix = sparse.csr_matrix((counts, genes, starts), shape=(self.n_cells, len(self.transcripts.genes)))
+        matrix.sum_duplicates()
+        return matrix
+
+    def cells(self, monitor: Monitor | None = None) -> "anndata.AnnData":
+        """The cells as AnnData: raw counts in `X`, and (x, y) in µm in `obsm["spatial"]`.
+
+        The vendor's cells are named by the vendor's ids, and all others by their labels.
+        """
+        import anndata
+        import pandas as pd
+
+        obs = self.table.to_pandas()
+        obs.index = pd.Index(
+            obs["cell_id" if "cell_id" in obs else "label"].astype(str).to_numpy(), dtype=object
+        )
+        var = pd.DataFrame(index=pd.Index(self.transcripts.genes, dtype=object))
+        spatial = obs[["x_um", "y_um"]].to_numpy(float)
+        return anndata.AnnData(self.counts(monitor), obs=obs, var=var, obsm={"spatial": spatial})

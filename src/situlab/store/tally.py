@@ -1,0 +1,122 @@
+"""Sorting a table's rows into usable transcripts and the rest, and counting both."""
+
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+
+from situlab.model import limits
+from situlab.model.errors import SitulabError
+from situlab.model.geometry import Box
+from situlab.model.source import MIN_QV, Record
+
+
+class Reason(IntEnum):
+    """Why a row is kept apart from analysis. A row with several faults gets the highest."""
+
+    usable = 0
+    low_quality = 1
+    control = 2
+    no_gene = 3
+    no_position = 4
+
+
+class Census(Record):
+    """What a transcript table holds. `features` lists every name, controls too, in order of appearance."""
+
+    n_rows: int = 0
+    dropped: dict[str, int] = {}
+    genes: list[str] = []
+    gene_counts: list[int] = []
+    features: list[str] = []
+    bounds: Box | None = None
+    has_z: bool = False
+    has_cells: bool = False
+    has_nuclei: bool = False
+
+    @property
+    def n_transcripts(self) -> int:
+        return sum(self.gene_counts)
+
+
+class Tally:
+    """Takes a reader's batches in turn.
+
+    A batch has the columns id, x, y, gene (dictionary-encoded) and control, and may have z, qv,
+    cell (dictionary-encoded) and nuclear.
+    """
+
+    def __init__(self, image_box: Box | None) -> None:
+        self._image_box = image_box
+        self._features: dict[str, int] = {}
+        self._usable = np.zeros(limits.MAX_FEATURES, np.int64)
+        self._reasons = np.zeros(len(Reason), np.int64)
+        self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
+        self._n_on_image = 0
+        self._has_nuclei = False
+        self._lacks_z = False
+
+    def add(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """Count a batch, and return each row's feature number and `Reason`."""
+        limits.check_transcripts(int(self._reasons.sum()) + len(batch))
+        names = batch["gene"].dictionary.to_pylist()
+        numbers = [self._features.setdefault(name, len(self._features)) for name in names]
+        limits.check_features(len(self._features))
+        feature = np.array(numbers, np.uint16)[batch["gene"].indices.to_numpy()]
+        axes = [batch[axis].to_numpy() for axis in "xyz" if axis in batch.schema.names]
+
+        reason = np.zeros(len(batch), np.uint8)
+        if "qv" in batch.schema.names:
+            reason[~(batch["qv"].to_numpy() >= MIN_QV)] = Reason.low_quality
+        reason[batch["control"].to_numpy(zero_copy_only=False)] = Reason.control
+        if "" in self._features:
+            reason[feature == self._features[""]] = Reason.no_gene
+        for values in axes[:2]:
+            reason[~np.isfinite(values)] = Reason.no_position
+        self._reasons += [np.count_nonzero(reason == value.value) for value in Reason]
+
+        usable = reason == 0
+        if usable.any():
+            axes = [values[usable] for values in axes]
+            self._usable += np.bincount(feature[usable], minlength=len(self._usable))
+            for axis, values in enumerate(axes):
+                self._low[axis] = min(self._low[axis], values.min())
+                self._high[axis] = max(self._high[axis], values.max())
+            self._lacks_z |= not np.isfinite(axes[-1]).all()
+            limits.check_coordinate(max(-self._low[:2].min(), self._high[:2].max()), "A transcript")
+            if self._image_box:
+                self._n_on_image += np.count_nonzero(self._image_box.contains(axes[0], axes[1]))
+        if "nuclear" in batch.schema.names:
+            self._has_nuclei |= bool(batch["nuclear"].to_numpy().any())
+        return feature, reason
+
+    def census(self, *, has_cells: bool = False) -> Census:
+        """The totals. Refuses a table with nothing usable, or one that misses the image."""
+        dropped = {reason.name: int(self._reasons[reason]) for reason in Reason if reason}
+        n_rows, n_usable = int(self._reasons.sum()), int(self._reasons[Reason.usable])
+        if not n_usable:
+            why = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in dropped.items() if n)
+            raise SitulabError(
+                f"The table has no usable transcripts ({why or 'it has no rows'}). Check that it is the "
+                f"transcript table: a row needs a gene, a position, and a qv of {MIN_QV:g} or more if it has one."
+            )
+        bounds = Box(*self._low[:2].tolist(), *(self._high[:2] + 0.05).tolist())
+        if (image := self._image_box) and self._n_on_image < n_usable / 2:
+            raise SitulabError(
+                f"The transcripts and the image do not overlap: {self._n_on_image / n_usable:.0%} of the "
+                f"transcripts lie on it. They span x {bounds.x0:,.0f} to {bounds.x1:,.0f} and y {bounds.y0:,.0f} "
+                f"to {bounds.y1:,.0f} µm, and the image is {image.width:,.0f} × {image.height:,.0f} µm. Check "
+                "the pixel size, the units of the coordinates, and that both files are of the same section."
+            )
+        genes = sorted(name for name, number in self._features.items() if self._usable[number])
+        return Census(
+            n_rows=n_rows,
+            dropped=dropped,
+            genes=genes,
+            gene_counts=[int(self._usable[self._features[gene]]) for gene in genes],
+            features=list(self._features),
+            bounds=bounds,
+            has_z=bool(self._high[2] > self._low[2]) and not self._lacks_z,
+            has_cells=has_cells,
+            has_nuclei=has_cells and self._has_nuclei,
+        )

@@ -1,0 +1,306 @@
+"""The workspace folder.
+
+`workspace.json` names the input and the results. It is replaced atomically, under a lock, and only after
+the files that it points to are on disk; so a crash at any moment leaves every listed result whole.
+"""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from situlab.model.errors import SitulabError, reading
+from situlab.model.geometry import Box
+from situlab.model.method import NO_PARENT
+from situlab.model.monitor import Monitor
+from situlab.model.results import Origin, Provenance
+from situlab.model.section import Section
+from situlab.model.source import Record, Source
+from situlab.store.files import flush, locked, remove, write_text
+from situlab.store.fingerprint import Fingerprint
+from situlab.store.maps import Map
+from situlab.store.results import Annotation, Result, Table
+from situlab.store.segmentation import Segmentation
+from situlab.store.tiff import open_image
+from situlab.store.transcripts import StoredTranscripts
+
+FORMAT_VERSION = 1
+MANIFEST = "workspace.json"
+
+_KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Table)}
+_PACKAGES = ("situlab", "numpy", "scipy", "numba", "scikit-image")
+
+R = TypeVar("R", bound=Result)
+
+
+class ReferenceFile(Record):
+    """A single-cell reference, and its column of cell types."""
+
+    path: Path
+    label_key: str
+
+
+class Manifest(Record):
+    """The content of `workspace.json`. `names` maps each result's name to its id."""
+
+    format_version: int = FORMAT_VERSION
+    id: str
+    source: Source
+    fingerprints: dict[str, Fingerprint]
+    reference: ReferenceFile | None = None
+    names: dict[str, str] = {}
+
+
+def is_workspace(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+class Workspace:
+    """A section's transcripts and all its results. Get one from `situlab.open_section`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._results: dict[str, Result] = {}
+        manifest = self.manifest
+        self.id, self.source = manifest.id, manifest.source
+        with reading(path / "section", "a situlab workspace"):
+            self.transcripts = StoredTranscripts(path / "section")
+
+    def __repr__(self) -> str:
+        return f"<workspace of {self.source.name!r} in {self.path}>"
+
+    @classmethod
+    def create(cls, path: Path, source: Source, *, index: Callable[[Path], object], monitor: Monitor) -> Self:
+        """Make a workspace, whose transcripts `index` writes into the folder that it is given."""
+        if path.exists() and (not path.is_dir() or _holds_other_files(path)):
+            raise SitulabError(
+                f"{path} holds other files and is not a situlab workspace. Choose a new or empty folder."
+            )
+        existed = path.exists()
+        (path / "locks").mkdir(parents=True, exist_ok=True)
+        try:
+            with locked(path / "locks" / "section", monitor):
+                if not is_workspace(path):
+                    _fill(path, source, index)
+        except BaseException:
+            if not is_workspace(path) and not (path / "section").exists():
+                remove(path / "locks" if existed else path)
+            raise
+        return cls(path)
+
+    @property
+    def manifest(self) -> Manifest:
+        """The manifest as it is now; another process may have changed it."""
+        with reading(self.path / MANIFEST, "a situlab workspace"):
+            content = json.loads((self.path / MANIFEST).read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise SitulabError(
+                    f"{self.path} has workspace format {content['format_version']}, and this situlab reads up "
+                    f"to {FORMAT_VERSION}. Upgrade situlab."
+                )
+            return Manifest.model_validate(content)
+
+    def amend(self, change: Callable[[Manifest], dict[str, Any]]) -> None:
+        """Set the fields of the manifest that `change` gives, with no other writer in between."""
+        with locked(self.path / "locks" / "manifest"):
+            manifest = self.manifest
+            write_text(
+                self.path / MANIFEST, manifest.model_copy(update=change(manifest)).model_dump_json(indent=1)
+            )
+
+    @cached_property
+    def input_faults(self) -> dict[str, str]:
+        """A message for each input file, by role, that has moved or changed since the workspace was made."""
+        faults, fingerprints = {}, self.manifest.fingerprints
+        for role, file in self.source.files().items():
+            if not file.exists():
+                faults[role] = (
+                    f"The input has moved: {file} is missing. Point the workspace at it by opening the "
+                    f"data's new place with this workspace (situlab info NEW_PLACE -w {self.path})."
+                )
+            elif not fingerprints[role].matches(file):
+                faults[role] = (
+                    f"The input has changed: {file} is not the file that this workspace was made from. "
+                    "Restore it, or open the new data with a new workspace."
+                )
+        return faults
+
+    @property
+    def image_fault(self) -> str | None:
+        """Why the section's image cannot be used, if it has one that cannot."""
+        return next((fault for role, fault in self.input_faults.items() if role.startswith("image")), None)
+
+    @cached_property
+    def section(self) -> Section:
+        files, points = self.source.image, self.transcripts.census.bounds
+        boxes: list[Box] = [box for box in (files.grid.box if files else None, points) if box]
+        image = open_image(files) if files and not self.image_fault else None
+        return Section(self.source.name, boxes[0].union(boxes[-1]), image, self.transcripts)
+
+    def results(self, kind: type[R]) -> dict[str, R]:
+        """The results of one kind, by name, oldest first."""
+        found = {}
+        for name, identifier in self.manifest.names.items():
+            if identifier not in self._results:
+                folder = self.path / "results" / identifier
+                with reading(folder, f"the result {name!r}"):
+                    provenance = Provenance.model_validate_json((folder / "provenance.json").read_bytes())
+                self._results[identifier] = _KINDS[provenance.kind](
+                    name, folder, provenance, self.transcripts
+                )
+            if isinstance(result := self._results[identifier], kind):
+                result.name = name
+                found[name] = result
+        return found
+
+    @property
+    def segmentations(self) -> dict[str, Segmentation]:
+        return self.results(Segmentation)
+
+    def get(self, name: str, kind: type[R]) -> R:
+        results = self.results(kind)
+        if name not in results:
+            noun = getattr(kind, "kind", "result")
+            raise SitulabError(
+                f"The workspace has no {noun} named {name!r}. It has: {', '.join(results) or 'none yet'}."
+            )
+        return results[name]
+
+    def __getitem__(self, name: str) -> Result:
+        return self.get(name, Result)
+
+    def annotations(self, cells: Segmentation) -> list[Annotation]:
+        return [
+            a for a in self.results(Annotation).values() if a.provenance.origin.parents["cells"] == cells.id
+        ]
+
+    def free_name(self, stem: str) -> str:
+        """`stem`, or the first of stem-2, stem-3… that no result has."""
+        names = self.manifest.names
+        return next(n for n in [stem, *(f"{stem}-{i + 2}" for i in range(len(names)))] if n not in names)
+
+    def check_name(self, name: str, origin: Origin, *, replace: bool) -> Result | None:
+        """Refuse a name that cannot be used. Return the result of that name if it has this very origin."""
+        if name != name.strip() or not name.isprintable() or not 0 < len(name) <= 100 or name == NO_PARENT:
+            raise SitulabError(
+                f"{name!r} cannot name a result. Use 1 to 100 characters with no space at either end, "
+                f"other than {NO_PARENT!r}."
+            )
+        holder = self.results(Result).get(name)
+        if holder and holder.provenance.origin == origin:
+            return holder
+        if holder and not replace:
+            raise SitulabError(
+                f"The workspace already has a result named {name!r}, made with other settings. "
+                "Choose another name, or ask to replace it (--replace)."
+            )
+        return None
+
+    def produce(
+        self,
+        kind: type[R],
+        name: str,
+        origin: Origin,
+        *,
+        build: Callable[[Path, Path], dict[str, Any]],
+        replace: bool = False,
+        monitor: Monitor | None = None,
+    ) -> R:
+        """Return the result of this name and origin, building it unless it exists.
+
+        `build(folder, scratch)` writes the result's files into `folder` and returns its details. What it
+        leaves in `scratch` is still there when the same work is tried again after a failure.
+        """
+        if self.check_name(name, origin, replace=replace):
+            return self.get(name, kind)
+        with self._scratch(origin, monitor) as scratch:
+            if not self.check_name(name, origin, replace=replace):
+                draft = scratch / "draft"
+                remove(draft)
+                draft.mkdir()
+                try:
+                    provenance = Provenance(
+                        details=build(draft, scratch),
+                        id=uuid.uuid4().hex[:16],
+                        kind=kind.kind,
+                        origin=origin,
+                        section=self.id,
+                        created=datetime.now(UTC),
+                        versions={package: version(package) for package in _PACKAGES},
+                    )
+                    (draft / "provenance.json").write_text(provenance.model_dump_json(), encoding="utf-8")
+                    flush(draft)
+                    self._commit(draft, name, provenance, replace=replace)
+                finally:
+                    remove(draft)
+        return self.get(name, kind)
+
+    @contextmanager
+    def _scratch(self, origin: Origin, monitor: Monitor | None) -> Iterator[Path]:
+        key = hashlib.sha256((version("situlab") + origin.model_dump_json()).encode()).hexdigest()[:16]
+        folder = self.path / "unfinished" / key
+        with locked(self.path / "locks" / key, monitor):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                yield folder
+            except BaseException:
+                if not any(path.is_file() for path in folder.rglob("*")):
+                    remove(folder)
+                raise
+            remove(folder)
+
+    def _commit(self, draft: Path, name: str, provenance: Provenance, *, replace: bool) -> None:
+        dropped: list[Result] = []
+
+        def change(manifest: Manifest) -> dict[str, Any]:
+            self.check_name(name, provenance.origin, replace=replace)
+            if old := self.results(Result).get(name):
+                # Annotations and maps describe their parent's cells, and go with it. Segmentations stand alone.
+                dropped.append(old)
+                dropped.extend(
+                    result
+                    for result in self.results(Result).values()
+                    if old.id in result.provenance.origin.parents.values()
+                    and not isinstance(result, Segmentation)
+                )
+            draft.rename(self.path / "results" / provenance.id)
+            gone = {result.id for result in dropped}
+            return {
+                "names": {n: i for n, i in manifest.names.items() if i not in gone} | {name: provenance.id}
+            }
+
+        self.amend(change)
+        for result in dropped:
+            remove(result.folder)
+
+
+def _holds_other_files(path: Path) -> bool:
+    """Whether a folder holds more than a workspace, or what an interrupted `create` leaves."""
+    names = {entry.name for entry in path.iterdir() if not entry.name.startswith(".")}
+    ours = {"locks", "section", "results"} if (path / "locks").is_dir() else set()
+    return not is_workspace(path) and bool(names - ours)
+
+
+def _fill(path: Path, source: Source, index: Callable[[Path], object]) -> None:
+    folder = path / "section"
+    remove(folder)
+    folder.mkdir()
+    try:
+        # A table may be edited in place. Images are too large to read whole.
+        fingerprints = {
+            role: Fingerprint.of(file, whole=role == "transcripts") for role, file in source.files().items()
+        }
+        index(folder)
+        flush(folder)
+        (path / "results").mkdir(exist_ok=True)
+        manifest = Manifest(id=uuid.uuid4().hex[:16], source=source, fingerprints=fingerprints)
+        write_text(path / MANIFEST, manifest.model_dump_json(indent=1))
+    except BaseException:
+        remove(folder)
+        raise
