@@ -65,9 +65,7 @@ def _place(rng, kinds):
         dy, dx = placed[:, 0] - y, placed[:, 1] - x
         towards = np.arctan2(dy, dx)
         reach = np.hypot(a * np.cos(towards - angle), b * np.sin(towards - angle))
-        reach += np.hypot(
-            placed[:, 2] * np.cos(towards - placed[:, 4]), placed[:, 3] * np.sin(towards - placed[:, 4])
-        )
+        reach += np.hypot(placed[:, 2] * np.cos(towards - placed[:, 4]), placed[:, 3] * np.sin(towards - placed[:, 4]))
         spacing = kind["spacing"] if rng.random() < 0.97 else 0.75
         if tissue[int(y), int(x)] and (np.hypot(dy, dx) > spacing * reach).all():
             placed = np.vstack([placed, [y, x, a, b, angle, number]])
@@ -81,9 +79,7 @@ def _radial(rng, nucleus):
     dy, dx = np.mgrid[window] - np.array([y, x])[:, None, None]
     u = (dx * np.cos(angle) + dy * np.sin(angle)) / a
     v = (dy * np.cos(angle) - dx * np.sin(angle)) / b
-    v = (v + rng.normal(0, 0.12 * min(a / b - 0.8, 2.5)) * (u**2 - 0.3)) * np.exp(
-        rng.normal(0, 0.12) * u.clip(-1, 1)
-    )
+    v = (v + rng.normal(0, 0.12 * min(a / b - 0.8, 2.5)) * (u**2 - 0.3)) * np.exp(rng.normal(0, 0.12) * u.clip(-1, 1))
     around, roughness = np.arctan2(v, u), rng.uniform(0.02, 0.16)
     wobble = sum(rng.normal(0, roughness / n) * np.cos(n * around + rng.uniform(0, 7)) for n in range(3, 7))
     return window, np.hypot(u, v) / (1 + wobble)
@@ -100,9 +96,7 @@ def simulate_stain(rng):
         second[window] = np.minimum(second[window], np.maximum(nearest[window], radial))
         nearest[window] = np.minimum(nearest[window], radial)
 
-    grain = _field(rng, shape, rng.uniform(0.5, 1.1)) + rng.uniform(0, 1) * _field(
-        rng, shape, rng.uniform(1.5, 3)
-    )
+    grain = _field(rng, shape, rng.uniform(0.5, 1.1)) + rng.uniform(0, 1) * _field(rng, shape, rng.uniform(1.5, 3))
     variety, defocus, stacking = rng.uniform(0.12, 0.5), rng.uniform(0, 0.4), rng.choice([0, rng.random(), 1])
     pressed, gap = rng.random() < 0.5, rng.uniform(-0.03, 0.12)
     labels, claim = np.zeros(shape, np.int32), np.zeros(shape)
@@ -131,9 +125,7 @@ def simulate_stain(rng):
             )
         brightest[window] = np.maximum(brightest[window], brightness * stain)
         total[window] += brightness * stain
-        wins = np.where(inside > (-gap / 2 if pressed else 0), brightness**0.3 * (1.1 - radial), 0) * (
-            radial < 1
-        )
+        wins = np.where(inside > (-gap / 2 if pressed else 0), brightness**0.3 * (1.1 - radial), 0) * (radial < 1)
         labels[window][wins > claim[window]] = number
         claim[window] = np.maximum(claim[window], wins)
     return _photograph(rng, brightest + stacking * (total - brightest)).astype(np.float32), labels
@@ -148,9 +140,7 @@ def _photograph(rng, stain):
     for width in (3, 7, 16):
         image += haze * rng.uniform(0.1, 0.7) * ndimage.gaussian_filter(stain, width * rng.uniform(0.7, 1.4))
     # Cytoplasm and fibres glow faintly, with edges of their own.
-    glow = np.clip(
-        rng.uniform(0.5, 4) * (_field(rng, shape, rng.uniform(5, 25)) + rng.uniform(-1, 1.5)), 0, 1
-    )
+    glow = np.clip(rng.uniform(0.5, 4) * (_field(rng, shape, rng.uniform(5, 25)) + rng.uniform(-1, 1.5)), 0, 1)
     fibres = ndimage.gaussian_filter(
         rng.normal(size=shape), rng.permutation([rng.uniform(1, 2.5), rng.uniform(1.5, 9)])
     )

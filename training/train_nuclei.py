@@ -19,9 +19,7 @@ CROP, BATCH, POOL = 80, 8, 400
 
 
 def convolution(n_in, n_out, size=3):
-    return nn.Sequential(
-        nn.Conv2d(n_in, n_out, size, padding=size // 2, bias=False), nn.BatchNorm2d(n_out), nn.ReLU()
-    )
+    return nn.Sequential(nn.Conv2d(n_in, n_out, size, padding=size // 2, bias=False), nn.BatchNorm2d(n_out), nn.ReLU())
 
 
 class Network(nn.Module):
@@ -46,17 +44,13 @@ class Network(nn.Module):
     def save(self, path):
         """Write each convolution with its batch normalisation folded in."""
         layers = {f"down{i}{j}": block[j] for i, block in enumerate(self.down) for j in range(2)}
-        layers |= {
-            f"{name}{i}": layer for name in ("narrow", "up") for i, layer in enumerate(getattr(self, name))
-        }
+        layers |= {f"{name}{i}": layer for name in ("narrow", "up") for i, layer in enumerate(getattr(self, name))}
         arrays = {"head": (self.head.weight, self.head.bias)}
         for name, (conv, norm, _) in layers.items():
             scale = norm.weight / torch.sqrt(norm.running_var + norm.eps)
             arrays[name] = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
         named = {
-            f"{n}.{part}": t
-            for n, pair in arrays.items()
-            for part, t in zip(("weight", "bias"), pair, strict=True)
+            f"{n}.{part}": t for n, pair in arrays.items() for part, t in zip(("weight", "bias"), pair, strict=True)
         }
         np.savez_compressed(
             path, **{name: t.detach().contiguous().numpy().astype(np.float16) for name, t in named.items()}
@@ -72,9 +66,7 @@ def example(rng):
     offset = np.moveaxis(centres[labels], -1, 0) - np.indices(labels.shape)
     direction = offset / np.maximum(np.hypot(*offset), 1.5) * (labels > 0)
     # Where two nuclei meet, the direction matters most.
-    meeting = ndimage.maximum_filter(labels, 5) > ndimage.minimum_filter(
-        np.where(labels > 0, labels, 10**6), 5
-    )
+    meeting = ndimage.maximum_filter(labels, 5) > ndimage.minimum_filter(np.where(labels > 0, labels, 10**6), 5)
     return (
         image,
         np.stack([labels > 0, *direction, 1 + meeting]).astype(np.float32),
@@ -109,9 +101,7 @@ def main():
     torch.set_num_threads(1)
     network = Network().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, 6e-3, total_steps=arguments.steps, pct_start=0.05
-    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=arguments.steps, pct_start=0.05)
     pool, losses = [example(rng) for _ in range(40)], []
     for step in range(1, arguments.steps + 1):
         if step % 8 == 0:
@@ -122,9 +112,7 @@ def main():
         )
         output = network(images.to(memory_format=torch.channels_last))
         misdirection = ((output[:, 1:] - target[:, 1:3]) ** 2).sum(1) * target[:, 3] * (0.1 + target[:, 0])
-        loss = (
-            functional.binary_cross_entropy_with_logits(output[:, 0], target[:, 0]) + 2 * misdirection.mean()
-        )
+        loss = functional.binary_cross_entropy_with_logits(output[:, 0], target[:, 0]) + 2 * misdirection.mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -7,6 +7,7 @@ from .model.monitor import Monitor as Monitor
 from .pipeline.cell_table import cell_table as cell_table
 from .pipeline.demo import write_simulation as write_simulation
 from .pipeline.exporting import export_result as export_result
+from .pipeline.importing import Import as Import
 from .pipeline.opening import open_section as open_section
 from .pipeline.recipe import Recipe as Recipe
 from .pipeline.recipe import load_recipe as load_recipe
@@ -14,13 +15,18 @@ from .pipeline.recipe import recipe_for as recipe_for
 from .pipeline.recipe import run_recipe as run_recipe
 from .pipeline.recipe import run_sections as run_sections
 from .pipeline.running import estimate_cost as estimate_cost
+from .pipeline.running import fit_method as fit_method
 from .pipeline.running import preview_method as preview_method
 from .pipeline.running import run_method as run_method
 from .pipeline.scoring import score_segmentations as score_segmentations
 from .quality.purity_map import PurityMap as PurityMap
 from .segment.assign import Assign as Assign
 from .segment.bins import Bins as Bins
+from .segment.cellpose import Cellpose as Cellpose
+from .segment.clustermap import ClusterMap as ClusterMap
 from .segment.expand import Expand as Expand
 from .segment.nuclei import Nuclei as Nuclei
+from .segment.optimal import OptimalExpand as OptimalExpand
+from .segment.watershed import Watershed as Watershed
 from .store.segmentation import Segmentation as Segmentation
 from .store.workspace import Workspace as Workspace

@@ -31,9 +31,7 @@ app = App(
     help="See, segment, score and export imaging-based spatial transcriptomics.",
     default_parameter=Parameter(negative=()),
 )
-app.command(
-    "situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace."
-)
+app.command("situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace.")
 
 
 @app.command
@@ -72,9 +70,7 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
 
 @app.command
 def run(
-    data: Annotated[
-        list[str], Parameter(help=DATA_HELP + " With several, each gets a folder in the workspace.")
-    ],
+    data: Annotated[list[str], Parameter(help=DATA_HELP + " With several, each gets a folder in the workspace.")],
     /,
     *,
     workspace: WorkOption = None,

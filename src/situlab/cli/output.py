@@ -13,6 +13,7 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
+from situlab.engine.compiling import announcing_compilation
 from situlab.model.monitor import Monitor, Progress
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def progress() -> Iterator[Monitor]:
                 logged = time.monotonic()
                 say(f"{now.stage}: {now.done / now.total:.0%}" if now.total else now.stage)
 
-        yield Monitor(report)
+        with announcing_compilation(report):
+            yield Monitor(report)
 
 
 def print_json(content: Any) -> None:

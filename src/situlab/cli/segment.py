@@ -10,8 +10,8 @@ from situlab.cli.output import progress, say
 from situlab.engine.schedule import Compute
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
+from situlab.pipeline.registry import SEGMENTERS
 from situlab.pipeline.running import estimate_cost, is_long_run, run_method
-from situlab.segment.registry import SEGMENTERS
 from situlab.store.workspace import Workspace
 
 app = App(name="segment", help="Segment a section, and keep the result in its workspace.")
@@ -39,12 +39,12 @@ def _command(kind: type[Segmenter]) -> Callable[..., None]:
         with progress() as monitor:
             work = input.open(data, workspace, monitor, computing.compute)
             announce_cost(work, method, computing.compute, monitor)
-            cells = run_method(
-                work, method, name, replace=replace, compute=computing.compute, monitor=monitor
-            )
+            cells = run_method(work, method, name, replace=replace, compute=computing.compute, monitor=monitor)
         print(
             f"{cells.name}: {cells.n_cells:,} cells with {cells.assigned_fraction:.0%} of the transcripts, in {work.path}"
         )
+        for line in cells.report:
+            print(line)
 
     segment.__annotations__["method"] = Annotated[
         kind | None, Parameter(name="*", negative=None, group=Group("Method", sort_key=1))

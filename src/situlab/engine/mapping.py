@@ -30,9 +30,7 @@ def _map_tile(plan: Plan[Mapper], box: Box, monitor: Monitor) -> dict[str, Any]:
     return {"values": map_box(plan, box, monitor)[0]}
 
 
-def write_map(
-    plan: Plan[Mapper], folder: Path, scratch: Path, *, compute: Compute, monitor: Monitor
-) -> dict[str, Any]:
+def write_map(plan: Plan[Mapper], folder: Path, scratch: Path, *, compute: Compute, monitor: Monitor) -> dict[str, Any]:
     """Run a plan on the whole section, write the files of a `Map`, and return its details."""
     _, tiles = run_tiles(_map_tile, plan, scratch, compute=compute, monitor=monitor)
     pixel_um = plan.method.pixel_um

@@ -38,9 +38,7 @@ class Plan(Generic[M]):
         box = core.pad(self.method.margin_um(self.model))
         transcripts = self.section.transcripts.read(box)
         parents = {
-            name: segment_box(parent, box, monitor)[1]
-            if isinstance(parent, Plan)
-            else parent.patch(box, transcripts)
+            name: segment_box(parent, box, monitor)[1] if isinstance(parent, Plan) else parent.patch(box, transcripts)
             for name, parent in self.parents.items()
         }
         return Window(self.section, core, box, transcripts, parents, monitor.check)
@@ -63,7 +61,12 @@ def fit_plan(
     monitor: Monitor,
 ) -> Plan[M]:
     """Fit a method on sample windows, or reuse a fit that agrees in all that it depends on."""
-    context = (section_id, method.name, tuple((name, parent.id) for name, parent in parents.items()))
+    context = (
+        section_id,
+        method.name,
+        method.file_stamps(),
+        tuple((name, parent.id) for name, parent in parents.items()),
+    )
     unfitted = Plan(section, method, parents, None, (context, method))
 
     def windows() -> Iterator[Window]:

@@ -65,15 +65,11 @@ def _run_tile(task: Task, plan: Plan[Any], tile: Tile, monitor: Monitor) -> None
 
 def _run_remote_tile(task: Task, plan: Plan[Any], tile: Tile) -> None:
     if not tile.file.parent.is_dir():
-        raise SitulabError(
-            f"A worker cannot see {tile.file.parent}. Put the workspace on a shared file system."
-        )
+        raise SitulabError(f"A worker cannot see {tile.file.parent}. Put the workspace on a shared file system.")
     _run_tile(task, plan, tile, Monitor())
 
 
-def _on_threads(
-    task: Task, plan: Plan[Any], tiles: list[Tile], n_threads: int, tick: Callable[[int], None]
-) -> None:
+def _on_threads(task: Task, plan: Plan[Any], tiles: list[Tile], n_threads: int, tick: Callable[[int], None]) -> None:
     import dask.threaded
 
     failed = threading.Event()
@@ -99,17 +95,13 @@ def _on_threads(
             failed.set()
 
 
-def _on_cluster(
-    task: Task, plan: Plan[Any], tiles: list[Tile], address: str, tick: Callable[[int], None]
-) -> None:
+def _on_cluster(task: Task, plan: Plan[Any], tiles: list[Tile], address: str, tick: Callable[[int], None]) -> None:
     import dask
 
     try:
         import distributed
     except ImportError as error:
-        raise SitulabError(
-            "A scheduler needs dask.distributed. Install situlab's `cluster` extra."
-        ) from error
+        raise SitulabError("A scheduler needs dask.distributed. Install situlab's `cluster` extra.") from error
     try:
         client = distributed.Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -117,9 +109,7 @@ def _on_cluster(
     with client:
         # As part of the graph, and unlike scattered data, the plan survives the death of a worker.
         shared = dask.delayed(lambda: plan)()
-        calls = [
-            dask.delayed(lambda plan, tile=tile: _run_remote_tile(task, plan, tile))(shared) for tile in tiles
-        ]
+        calls = [dask.delayed(lambda plan, tile=tile: _run_remote_tile(task, plan, tile))(shared) for tile in tiles]
         futures = distributed.as_completed(client.compute(calls), loop=client.loop)
         while not futures.is_empty():
             tick(0)

@@ -121,9 +121,7 @@ def write_segmentation(
     """Run a plan on the whole section, write the files of a `Segmentation`, and return its details."""
     tiling, tiles = run_tiles(_segment_tile, plan, scratch, compute=compute, monitor=monitor)
     cells, labels, owned = _unite_cells(tiles, stable_keys=plan.method.stable_keys)
-    sizes = _write_labels(
-        folder / "labels.arrow", plan, tiling, dict(zip(tiles, labels, strict=True)), monitor
-    )
+    sizes = _write_labels(folder / "labels.arrow", plan, tiling, dict(zip(tiles, labels, strict=True)), monitor)
 
     boxes = []
     with BatchWriter(folder / "outlines.arrow") as writer:
@@ -137,4 +135,9 @@ def write_segmentation(
 
     numbers = np.arange(1, len(sizes) + 1, dtype=np.uint32)
     write_table(folder / "cells.arrow", pa.table({"label": numbers, **cells, "n_transcripts": sizes}))
-    return {"n_cells": len(sizes), "n_assigned": int(sizes.sum()), "outline_boxes": boxes}
+    return {
+        "n_cells": len(sizes),
+        "n_assigned": int(sizes.sum()),
+        "outline_boxes": boxes,
+        "report": plan.method.report(plan.model),
+    }

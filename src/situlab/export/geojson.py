@@ -28,9 +28,7 @@ def write_geojson(cells: Segmentation, path: Path, *, pixel_um: float | None, mo
             outlines = outlines_of(read_batches(cells.folder / "outlines.arrow", [number])[0])
             outlines = outlines.take(np.argsort(outlines.label, kind="stable"))
             rings = np.split((outlines.xy.astype(float) / (pixel_um or 1)).round(2), outlines.offsets[1:-1])
-            for label, group in groupby(
-                zip(outlines.label.tolist(), rings, strict=True), key=lambda pair: pair[0]
-            ):
+            for label, group in groupby(zip(outlines.label.tolist(), rings, strict=True), key=lambda pair: pair[0]):
                 parts = [[[*ring.tolist(), ring[0].tolist()]] for _, ring in group]
                 geometry = {"type": "MultiPolygon", "coordinates": parts}
                 if len(parts) == 1:

@@ -17,9 +17,7 @@ _BACKDROP_SIDE = 2000
 def _backdrop(image: Image) -> tuple[np.ndarray, float]:
     """A small RGB copy of the nuclear stain, and its pixel size."""
     level = ((max(image.grid.shape) - 1) // _BACKDROP_SIDE).bit_length()
-    pixels = next(iter(image.channels.values())).read(
-        level, *(range(-(-n // 2**level)) for n in image.grid.shape)
-    )
+    pixels = next(iter(image.channels.values())).read(level, *(range(-(-n // 2**level)) for n in image.grid.shape))
     grey = np.clip(np.nan_to_num(pixels / (np.nanquantile(pixels, 0.998) or 1)), 0, 1) * 255
     return np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2), image.pixel_um * 2**level
 
@@ -35,9 +33,7 @@ def write_h5ad(
                 column.to_numpy() if column.dtype != "category" else column.array.remove_unused_categories()
             )
     sample = section.name.replace("/", "_")
-    data.obs["sample"] = pd.Categorical.from_codes(
-        np.zeros(data.n_obs, int), pd.Index([sample], dtype=object)
-    )
+    data.obs["sample"] = pd.Categorical.from_codes(np.zeros(data.n_obs, int), pd.Index([sample], dtype=object))
     diameter_um = 2 * np.sqrt(np.median(data.obs["area_um2"]) / np.pi) if data.n_obs else 0
     library: dict = {
         "images": {},

@@ -50,9 +50,7 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
     def encoded(level: int) -> Iterator[bytes]:
         for _, _, labels in image.tiles(level, monitor):
             padding = [(0, _TILE - side) for side in labels.shape]
-            yield (
-                bytes(imagecodecs.deflate_encode(np.pad(labels, padding), level=3)) if labels.any() else blank
-            )
+            yield (bytes(imagecodecs.deflate_encode(np.pad(labels, padding), level=3)) if labels.any() else blank)
 
     pixel_um, box, n_levels = image.grid.pixel_um, image.grid.box, image.grid.n_levels
     physical = {
@@ -70,6 +68,7 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
                 tile=(_TILE, _TILE),
                 compression="zlib",
                 photometric="minisblack",
+                software="situlab",
                 resolution=(1e4 / (pixel_um * 2**level),) * 2 if image.calibrated else None,
                 resolutionunit="CENTIMETER" if image.calibrated else None,
                 subifds=None if level else n_levels - 1,

@@ -28,9 +28,7 @@ def _tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool) -> 
     genes = words(pa.array(index.genes, pa.string()))
     cell_ids = None
     if isinstance(result, Segmentation) and "cell_id" in result.table.column_names:
-        cell_ids = words(
-            pa.concat_arrays([pa.array([""]), result.table["cell_id"].combine_chunks().cast(pa.string())])
-        )
+        cell_ids = words(pa.concat_arrays([pa.array([""]), result.table["cell_id"].combine_chunks().cast(pa.string())]))
     for run in index.runs():
         monitor.update("Writing transcripts", int(index.block_starts[run[0]]), len(index))
         batches = index.batches(run)

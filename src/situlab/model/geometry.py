@@ -97,9 +97,7 @@ class Grid:
         step = 2 ** (self.n_levels - 1)
         row, column = self.row - self.row % step, self.column - self.column % step
         height, width = self.row + self.shape[0] - row, self.column + self.shape[1] - column
-        grown = Grid(
-            self.pixel_um, row, column, (height + pad * (-height % step), width + pad * (-width % step))
-        )
+        grown = Grid(self.pixel_um, row, column, (height + pad * (-height % step), width + pad * (-width % step)))
         return grown if grown.n_levels == self.n_levels else grown.halvable(pad=pad)
 
     def part(self, rows: slice, columns: slice) -> "Grid":

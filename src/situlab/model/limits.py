@@ -9,9 +9,7 @@ MAX_COORDINATE_UM = 250_000.0
 
 def check_transcripts(n_rows: int) -> None:
     if n_rows > MAX_TRANSCRIPTS:
-        raise SitulabError(
-            f"The table has {n_rows:,} rows, and the limit is {MAX_TRANSCRIPTS:,}. Split it by region."
-        )
+        raise SitulabError(f"The table has {n_rows:,} rows, and the limit is {MAX_TRANSCRIPTS:,}. Split it by region.")
 
 
 def check_features(n_features: int) -> None:

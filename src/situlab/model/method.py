@@ -8,6 +8,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 import numpy as np
@@ -61,6 +62,8 @@ class Method(Record):
     reads_image: ClassVar[bool] = False
     #: The parameters that `fit` depends on. A change to any other reuses the fit.
     fit_uses: ClassVar[tuple[str, ...]] = ()
+    #: Whether one tile takes minutes on a CPU and uses all its cores, so that any run needs a forecast.
+    heavy: ClassVar[bool] = False
 
     @classmethod
     def summary(cls) -> str:
@@ -73,9 +76,7 @@ class Method(Record):
             extra: Any = field.json_schema_extra
             annotation: Any = field.annotation
             choices = get_args(annotation) if get_origin(annotation) is Literal else ()
-            low, high = (
-                next((getattr(m, b) for m in field.metadata if hasattr(m, b)), None) for b in ("ge", "le")
-            )
+            low, high = (next((getattr(m, b) for m in field.metadata if hasattr(m, b)), None) for b in ("ge", "le"))
             kind = str if choices else (get_args(annotation) or [annotation])[0]
             label, help = field.title or name, field.description or ""
             described.append(
@@ -108,6 +109,18 @@ class Method(Record):
         if self.reads_image and section.image:
             return blocks_in(section.image.grid.box)
         return section.transcripts.blocks
+
+    def files(self) -> list[Path]:
+        """The files, other than the section's, that the result depends on."""
+        return []
+
+    def file_stamps(self) -> tuple[str, ...]:
+        """What changes when one of `files` does."""
+        return tuple(f"{(stat := file.stat()).st_size} bytes, {stat.st_mtime_ns}" for file in self.files())
+
+    def report(self, model: Any) -> list[str]:
+        """What a user should know of the fit, as lines of text. They are kept with the result."""
+        return []
 
     def fit(self, windows: Iterable[Window]) -> Any:
         """Learn what all tiles must share. Windows come in a fixed order; take as many as are needed."""

@@ -30,9 +30,7 @@ class Outlines:
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         parts = [cls.empty(), *parts]
-        return cls.from_sizes(
-            *(np.concatenate([getattr(p, n) for p in parts]) for n in ("label", "sizes", "xy"))
-        )
+        return cls.from_sizes(*(np.concatenate([getattr(p, n) for p in parts]) for n in ("label", "sizes", "xy")))
 
     def __len__(self) -> int:
         return len(self.label)
@@ -71,8 +69,6 @@ class Outlines:
     def measure(self, n_cells: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Area, x and y of the labels 1 to `n_cells`. A cell with no outline has area 0 and lies at NaN."""
         ring_area, moment = self.ring_moments()
-        area, x, y = (
-            np.bincount(self.label, w, n_cells + 1)[1:].astype(float) for w in (ring_area, *moment.T)
-        )
+        area, x, y = (np.bincount(self.label, w, n_cells + 1)[1:].astype(float) for w in (ring_area, *moment.T))
         divisor = np.where(area > 0, area, np.nan)
         return area, x / divisor, y / divisor

@@ -9,11 +9,14 @@ Kind = Literal["segmentation", "map", "annotation", "table"]
 
 
 class Origin(Record):
-    """All that decides a result within its section. `parents` maps a role to a result's id."""
+    """All that decides a result within its section. `parents` maps a role to a result's id, and
+    `files` has the size and date of each outside file that was read.
+    """
 
     method: str
     parameters: dict[str, Any] = {}
     parents: dict[str, str] = {}
+    files: tuple[str, ...] = ()
 
 
 class Provenance(Record):

@@ -8,9 +8,7 @@ LEAST_TRANSCRIPTS = 10
 _CHUNK = 20_000
 
 
-def type_cells(
-    counts: sparse.csr_matrix, genes: np.ndarray, means: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def type_cells(counts: sparse.csr_matrix, genes: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's best type and its Pearson correlation with it, after scaling both to 100 and taking log(1 + x).
 
     `means` is types × genes, for the columns `genes` of `counts`. A cell with under ten transcripts of those
@@ -37,7 +35,5 @@ def type_means(counts: sparse.csr_matrix, types: np.ndarray, n_types: int) -> tu
     """The types × genes mean counts, and the number of cells of each type."""
     typed = np.flatnonzero(types != UNTYPED)
     sizes = np.bincount(types[typed], minlength=n_types)
-    members = sparse.csr_matrix(
-        (np.ones(len(typed), counts.dtype), (types[typed], typed)), (n_types, len(types))
-    )
+    members = sparse.csr_matrix((np.ones(len(typed), counts.dtype), (types[typed], typed)), (n_types, len(types)))
     return (members @ counts).toarray().astype(float) / np.maximum(sizes, 1)[:, None], sizes

@@ -14,14 +14,10 @@ def depth_from_mid_plane(x: np.ndarray, y: np.ndarray, z: np.ndarray, box: Box) 
     grid = Grid.covering(box.pad(_BIN_UM), _BIN_UM)
     rows, columns = grid.locate(x, y)
     flat = rows * grid.shape[1] + columns
-    counts, sums = (
-        np.bincount(flat, w, grid.shape[0] * grid.shape[1]).reshape(grid.shape) for w in (None, z)
-    )
+    counts, sums = (np.bincount(flat, w, grid.shape[0] * grid.shape[1]).reshape(grid.shape) for w in (None, z))
     damping = np.sqrt(np.maximum(counts, 1))
     weight, total = (
-        ndimage.gaussian_filter(v / damping, _SMOOTHING_UM / _BIN_UM, mode="constant", truncate=2)[
-            rows, columns
-        ]
+        ndimage.gaussian_filter(v / damping, _SMOOTHING_UM / _BIN_UM, mode="constant", truncate=2)[rows, columns]
         for v in (counts, sums)
     )
     return (z - total / weight).astype(np.float32)

@@ -28,17 +28,13 @@ def draw_labels(cells: Segmentation, grid: Grid) -> np.ndarray:
 
 
 @numba.njit(cache=True, nogil=True)
-def _stamp(
-    x: np.ndarray, y: np.ndarray, area: np.ndarray, grid: tuple[float, int, int], raster: np.ndarray
-) -> None:
+def _stamp(x: np.ndarray, y: np.ndarray, area: np.ndarray, grid: tuple[float, int, int], raster: np.ndarray) -> None:
     pixel_um, first_row, first_column = grid
     for cell in range(len(x)):
         u, v = x[cell] / pixel_um - first_column - 0.5, y[cell] / pixel_um - first_row - 0.5
         radius = math.sqrt(area[cell] / math.pi) / pixel_um
         for row in range(max(math.ceil(v - radius), 0), min(math.floor(v + radius) + 1, raster.shape[0])):
-            for column in range(
-                max(math.ceil(u - radius), 0), min(math.floor(u + radius) + 1, raster.shape[1])
-            ):
+            for column in range(max(math.ceil(u - radius), 0), min(math.floor(u + radius) + 1, raster.shape[1])):
                 if (row - v) ** 2 + (column - u) ** 2 <= radius**2:
                     raster[row, column] = cell + 1
 

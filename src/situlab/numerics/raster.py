@@ -8,17 +8,13 @@ from situlab.model.outlines import Outlines
 
 
 @numba.njit(cache=True, nogil=True)
-def _fill(
-    label: np.ndarray, offsets: np.ndarray, xy: np.ndarray, order: np.ndarray, raster: np.ndarray
-) -> None:
+def _fill(label: np.ndarray, offsets: np.ndarray, xy: np.ndarray, order: np.ndarray, raster: np.ndarray) -> None:
     """Paint rings, given in coordinates where pixel centres are whole numbers."""
     height, width = raster.shape
     crossings = np.empty(np.diff(offsets).max())
     for ring in order:
         points = xy[offsets[ring] : offsets[ring + 1]]
-        for row in range(
-            max(int(np.ceil(points[:, 1].min())), 0), min(int(np.ceil(points[:, 1].max())), height)
-        ):
+        for row in range(max(int(np.ceil(points[:, 1].min())), 0), min(int(np.ceil(points[:, 1].max())), height)):
             n = 0
             for i in range(len(points)):
                 ya, yb = points[i - 1, 1], points[i, 1]
@@ -31,9 +27,7 @@ def _fill(
                     crossings[j] = x
                     n += 1
             for i in range(0, n, 2):
-                for column in range(
-                    max(int(np.ceil(crossings[i])), 0), min(int(np.ceil(crossings[i + 1])), width)
-                ):
+                for column in range(max(int(np.ceil(crossings[i])), 0), min(int(np.ceil(crossings[i + 1])), width)):
                     raster[row, column] = label[ring]
 
 
@@ -106,11 +100,20 @@ def largest_rings(outlines: Outlines) -> Outlines:
     return outlines.take(order[np.unique(outlines.label[order], return_index=True)[1]])
 
 
+def nearest_labels(raster: np.ndarray, reach: float | np.ndarray) -> np.ndarray:
+    """Give each empty pixel the label of the nearest labelled one, if that is within `reach` pixels.
+
+    `reach` is one distance, or one for each label from 0.
+    """
+    return _nearest_labels(
+        raster, np.full(int(raster.max(initial=0)) + 1, reach, float) if np.isscalar(reach) else reach
+    )
+
+
 @numba.njit(cache=True, nogil=True)
-def nearest_labels(raster: np.ndarray, reach: float) -> np.ndarray:
-    """Give each empty pixel the label of the nearest labelled pixel within `reach` pixels."""
+def _nearest_labels(raster: np.ndarray, reach: np.ndarray) -> np.ndarray:
     height, width = raster.shape
-    far = np.int32(reach) + 1
+    far = np.int32(reach.max()) + 1
     # First the nearest labelled pixel of each column, then the best column: the lower envelope of parabolas
     # (Felzenszwalb and Huttenlocher 2012).
     gap = np.where(raster > 0, np.int32(0), np.int32(far))
@@ -138,6 +141,6 @@ def nearest_labels(raster: np.ndarray, reach: float) -> np.ndarray:
         for column in range(width if n else 0):
             while k + 1 < n and begins[k + 1] < column:
                 k += 1
-            near = (column - site[k]) ** 2 + gap[row, site[k]] ** 2 <= reach**2
+            near = (column - site[k]) ** 2 + gap[row, site[k]] ** 2 <= reach[found[site[k]]] ** 2
             label[row, column] = found[site[k]] if near else 0
     return label

@@ -87,9 +87,7 @@ def hull_outlines(x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> Outlines:
     # A line through the points has their hull, and is quicker to build than a set of points. It needs two.
     group = np.repeat(np.arange(len(cells)), sizes)
     repeats = np.where(sizes[group] == 1, 2, 1)
-    hulls = shapely.convex_hull(
-        shapely.linestrings(np.repeat(xy, repeats, axis=0), indices=np.repeat(group, repeats))
-    )
+    hulls = shapely.convex_hull(shapely.linestrings(np.repeat(xy, repeats, axis=0), indices=np.repeat(group, repeats)))
     missed = np.minimum((shapely.get_num_coordinates(hulls) - 1) / sizes, 0.6)
     growth = shapely.area(hulls) * missed / (1 - missed) / np.maximum(shapely.length(hulls), 1e-6)
     growth = np.where(sizes < 5, np.maximum(growth, _LEAST_RADIUS_UM), np.maximum(growth, 0.05))

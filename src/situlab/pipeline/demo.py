@@ -30,9 +30,7 @@ def write_simulation(folder: Path, *, seed: int = 0, size_um: tuple[float, float
     tissue = simulate_tissue(seed=seed, size_um=size_um)
     (folder / "truth").mkdir(parents=True)
     pq.write_table(tissue.transcripts.drop_columns("true_cell"), folder / "transcripts.parquet")
-    truth = tissue.transcripts.select(["transcript_id", "true_cell"]).rename_columns(
-        ["transcript_id", "cell"]
-    )
+    truth = tissue.transcripts.select(["transcript_id", "true_cell"]).rename_columns(["transcript_id", "cell"])
     pq.write_table(truth, folder / "truth" / "transcripts.parquet")
     cells = pa.table({"cell": np.arange(len(tissue.cell_types)) + 1, "cell_type": tissue.cell_types})
     pq.write_table(cells, folder / "truth" / "cells.parquet")

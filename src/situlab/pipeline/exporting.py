@@ -29,17 +29,13 @@ class Format:
 
 
 FORMATS: dict[str, Format] = {
-    "h5ad": Format(
-        "Cells × genes (h5ad)", "Raw counts, positions and cell types, for scanpy and squidpy.", (".h5ad",)
-    ),
+    "h5ad": Format("Cells × genes (h5ad)", "Raw counts, positions and cell types, for scanpy and squidpy.", (".h5ad",)),
     "transcripts": Format(
         "Transcripts (Parquet or CSV)",
         "Every usable transcript, with its own id and its cell.",
         (".parquet", ".csv", ".csv.gz"),
     ),
-    "tiff": Format(
-        "Labels (OME-TIFF)", "A label image on the pixels of the stain.", (".ome.tif", ".tif", ".tiff")
-    ),
+    "tiff": Format("Labels (OME-TIFF)", "A label image on the pixels of the stain.", (".ome.tif", ".tif", ".tiff")),
     "zarr": Format("Labels (OME-Zarr)", "A label image on the pixels of the stain.", (".ome.zarr", ".zarr")),
     "geojson": Format(
         "Outlines (GeoJSON)",
@@ -66,9 +62,7 @@ def label_image(work: Workspace, cells: Segmentation) -> "LabelImage":
 def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None = None) -> None:
     """Refuse a path that has the wrong ending, or where writing would destroy something."""
     if not path.name.lower().endswith(FORMATS[to].endings):
-        raise SitulabError(
-            f"{path.name} is not a name for `{to}`. End it with {' or '.join(FORMATS[to].endings)}."
-        )
+        raise SitulabError(f"{path.name} is not a name for `{to}`. End it with {' or '.join(FORMATS[to].endings)}.")
     if work:
         reference = work.manifest.reference
         inputs = [*work.source.files().values(), *([reference.path] if reference else [])]
@@ -76,9 +70,7 @@ def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None
             work.path / "results"
         ):
             raise SitulabError(f"{path} is part of this section's input or workspace. Choose another name.")
-    if path.is_dir() and not (
-        to == "zarr" and any((path / name).exists() for name in (".zgroup", "zarr.json"))
-    ):
+    if path.is_dir() and not (to == "zarr" and any((path / name).exists() for name in (".zgroup", "zarr.json"))):
         raise SitulabError(f"{path} is a folder. Choose another name.")
     if path.exists() and not overwrite:
         raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
@@ -117,9 +109,7 @@ def export_result(
         elif to == "h5ad":
             from situlab.export.h5ad import write_h5ad
 
-            write_h5ad(
-                result, draft, section=work.section, annotations=work.annotations(result), monitor=monitor
-            )
+            write_h5ad(result, draft, section=work.section, annotations=work.annotations(result), monitor=monitor)
         elif to == "geojson":
             from situlab.export.geojson import write_geojson
 

@@ -87,9 +87,7 @@ def _attach(work: Workspace, source: Source) -> Workspace:
 def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> Workspace:
     def index(folder: Path) -> None:
         batches = read_transcripts(source.table, monitor) if source.table else None
-        build_index(
-            batches, folder, image_box=source.image.grid.box if source.image else None, monitor=monitor
-        )
+        build_index(batches, folder, image_box=source.image.grid.box if source.image else None, monitor=monitor)
 
     existed = path.exists()
     work = _attach(Workspace.create(path, source, index=index, monitor=monitor), source)
@@ -142,11 +140,7 @@ def open_section(
     else:
         source = find_source(data, options, path)
         path = path or default_workspace(source)
-        work = (
-            _attach(Workspace(path), source)
-            if is_workspace(path)
-            else _create(source, path, compute, monitor)
-        )
+        work = _attach(Workspace(path), source) if is_workspace(path) else _create(source, path, compute, monitor)
     if not work.input_faults:
         import_vendor(work, compute=compute, monitor=monitor)
     if data == DEMO and not work.manifest.reference:

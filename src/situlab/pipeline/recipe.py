@@ -15,11 +15,11 @@ from situlab.model.method import NO_PARENT, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
 from situlab.pipeline.opening import open_section
+from situlab.pipeline.registry import SEGMENTERS
 from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import load_reference, score_segmentations
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.assign import Assign
-from situlab.segment.registry import SEGMENTERS
 from situlab.store.files import write_text
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import ReferenceFile, Workspace
@@ -53,9 +53,7 @@ def default_recipe(work: Workspace) -> Recipe:
 def _parse_step(values: dict[str, Any]) -> tuple[str, Segmenter]:
     method = str(values.pop("method", "")).strip().lower()
     if method not in SEGMENTERS:
-        raise SitulabError(
-            f"Each [[segment]] needs a method, one of: {', '.join(SEGMENTERS)}. Found {method!r}."
-        )
+        raise SitulabError(f"Each [[segment]] needs a method, one of: {', '.join(SEGMENTERS)}. Found {method!r}.")
     name = str(values.pop("name", method))
     if unknown := values.keys() - SEGMENTERS[method].model_fields.keys():
         known = ", ".join(SEGMENTERS[method].model_fields)
@@ -71,9 +69,7 @@ def load_recipe(path: str | Path) -> Recipe:
     tables = content.get("segment", [])
     try:
         if unknown := content.keys() - {"segment", "score"}:
-            raise SitulabError(
-                f"A recipe has [[segment]] tables and a [score] table, but not {min(unknown)!r}."
-            )
+            raise SitulabError(f"A recipe has [[segment]] tables and a [score] table, but not {min(unknown)!r}.")
         if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise SitulabError("A recipe needs at least one [[segment]] table, in double brackets.")
         steps = dict(_parse_step(table) for table in tables)

@@ -25,14 +25,13 @@ M = TypeVar("M", bound=Method)
 
 # Labels and confidences in the tiles and again in the result, and outlines.
 _BYTES_PER_TRANSCRIPT = 18
+_HEAVY_OVERLAP = 1.5
 
 
 def _check_input(work: Workspace, method: Method) -> None:
     if not method.reads_image:
-        if not len(work.transcripts):
-            raise SitulabError(
-                f"`{method.name}` needs transcripts, and this section has none. Open it with its table."
-            )
+        if not len(work.transcripts) and not method.files():
+            raise SitulabError(f"`{method.name}` needs transcripts, and this section has none. Open it with its table.")
     elif not work.section.image:
         raise SitulabError(
             work.image_fault
@@ -72,6 +71,11 @@ def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
     return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor)
 
 
+def fit_method(work: Workspace, method: Method, *, monitor: Monitor | None = None) -> Any:
+    """What a method learns from the section, such as the curves of `OptimalExpand`. Nothing is stored."""
+    return plan_method(work, method, monitor or Monitor()).model
+
+
 def run_method(
     work: Workspace,
     method: Segmenter,
@@ -99,6 +103,7 @@ def run_method(
         method=method.name,
         parameters=method.model_dump(mode="json", exclude=set(method.parent_roles())),
         parents={role: parent.id for role, parent in parents.items()},
+        files=method.file_stamps(),
     )
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
@@ -121,9 +126,7 @@ class Preview:
         return float((self.patch.labels > 0).sum() / max(len(self.transcripts), 1))
 
 
-def preview_method(
-    work: Workspace, method: Segmenter, box: Box, *, monitor: Monitor | None = None
-) -> Preview:
+def preview_method(work: Workspace, method: Segmenter, box: Box, *, monitor: Monitor | None = None) -> Preview:
     """Try a method on a box, given in µm. Nothing is stored."""
     monitor = monitor or Monitor()
     plan = plan_method(work, method, monitor)
@@ -142,9 +145,7 @@ class Cost:
         if self.seconds < 90:
             duration = f"{max(self.seconds, 1):.0f} s"
         else:
-            duration = (
-                f"{self.seconds / 60:.0f} min" if self.seconds < 5400 else f"{self.seconds / 3600:.1f} h"
-            )
+            duration = f"{self.seconds / 60:.0f} min" if self.seconds < 5400 else f"{self.seconds / 3600:.1f} h"
         size = self.disk_bytes / 1e6
         return (
             f"about {duration} and "
@@ -160,24 +161,25 @@ def estimate_cost(
     compute, monitor = compute or Compute(), monitor or Monitor()
     plan = plan_method(work, method, monitor)
     margin = method.margin_um(plan.model)
-    # Most of a whole slide's blocks are like the sampled ones, which are drawn by their number of transcripts.
+    # Blocks are sampled by their number of transcripts, so these are like most of the work.
+    boxes = sample_boxes(work.section)[:3]
+    if method.heavy:
+        boxes = [boxes[0].pad(margin - BLOCK_UM / 2)]
     rates = []
-    for box in sample_boxes(work.section)[:3]:
+    for box in boxes:
         monitor.update("Estimating the time")
         start = time.perf_counter()
         segment_box(plan, box, monitor)
         amount = box.pad(margin).area if method.reads_image else len(work.transcripts.read(box.pad(margin)))
         rates.append((time.perf_counter() - start) / max(amount, 1))
-    total = (
-        len(method.blocks(work.section, plan.model)) * BLOCK_UM**2
-        if method.reads_image
-        else len(work.transcripts)
-    )
+    total = work.section.image.grid.box.area if method.reads_image and work.section.image else len(work.transcripts)
     side = (compute.tiling or Tiling.choose(work.section)).side * BLOCK_UM
-    seconds = sorted(rates)[len(rates) // 2] * total * (1 + 2 * margin / side) ** 2 / compute.n_threads
+    # A heavy method runs one tile at a time, in overlapping pieces.
+    speed = 1 / _HEAVY_OVERLAP if method.heavy else compute.n_threads
+    seconds = sorted(rates)[len(rates) // 2] * total * (1 + 2 * margin / side) ** 2 / speed
     return Cost(seconds, len(work.transcripts) * _BYTES_PER_TRANSCRIPT)
 
 
 def is_long_run(work: Workspace, method: Segmenter) -> bool:
     """Whether a run is large enough for a forecast to be worth its second or two."""
-    return len(method.blocks(work.section, None)) > 200 or len(work.transcripts) > 3_000_000
+    return method.heavy or len(method.blocks(work.section, None)) > 200 or len(work.transcripts) > 3_000_000

@@ -54,12 +54,8 @@ def load_reference(
     label_key = label_key or (last.label_key if last and last.path == file else None)
     if not label_key:
         columns = ", ".join(label_columns(file)) or "none"
-        raise MissingAnswer(
-            f"Name the reference's column of cell types (--label-key). It has: {columns}.", "label_key"
-        )
-    return ReferenceFile(path=file, label_key=label_key), read_reference(
-        file, label_key, work.transcripts.genes
-    )
+        raise MissingAnswer(f"Name the reference's column of cell types (--label-key). It has: {columns}.", "label_key")
+    return ReferenceFile(path=file, label_key=label_key), read_reference(file, label_key, work.transcripts.genes)
 
 
 def _derive(work: Workspace, kind: type[R], name: str, origin: Origin, build: Any, monitor: Monitor) -> R:
@@ -76,9 +72,7 @@ def _type_cells(work: Workspace, cells: Segmentation, reference: Reference, moni
         types, correlation = type_cells(counts, reference.genes, reference.means)
         misplaced = purity.misplaced_genes(reference, counts.shape[1])
         columns = {
-            "cell_type": pa.DictionaryArray.from_arrays(
-                pa.array(types, mask=types == UNTYPED), reference.types
-            ),
+            "cell_type": pa.DictionaryArray.from_arrays(pa.array(types, mask=types == UNTYPED), reference.types),
             "type_correlation": correlation,
             "purity": purity.cell_purity(counts, types, misplaced),
         }
@@ -183,9 +177,7 @@ def score_segmentations(
         return {}
 
     parents = {name: cells.id for name, cells in segmentations.items()}
-    origin = Origin(
-        method="score", parameters={"reference": loaded[1].digest if loaded else None}, parents=parents
-    )
+    origin = Origin(method="score", parameters={"reference": loaded[1].digest if loaded else None}, parents=parents)
     return _derive(work, Table, SCORES, origin, build, monitor).table.set_index("name")
 
 

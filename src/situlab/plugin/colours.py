@@ -24,8 +24,5 @@ _DISTINCT = [
 def palette(n_colours: int) -> np.ndarray:
     """(n, 3) RGB values from 0 to 1: a dozen chosen ones, and then hues a golden angle apart."""
     chosen = [[int(colour[i : i + 2], 16) / 255 for i in (1, 3, 5)] for colour in _DISTINCT]
-    more = (
-        colorsys.hsv_to_rgb(n * 0.618034 % 1, (0.9, 0.55, 0.72)[n % 3], 1)
-        for n in range(n_colours - len(chosen))
-    )
+    more = (colorsys.hsv_to_rgb(n * 0.618034 % 1, (0.9, 0.55, 0.72)[n % 3], 1) for n in range(n_colours - len(chosen)))
     return np.array([*chosen, *more], np.float32)[:n_colours]

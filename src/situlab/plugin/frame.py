@@ -85,8 +85,6 @@ def pyramid(grid: Grid, dtype: Any, read: Callable[[Grid], np.ndarray]) -> tuple
     for level in range(grid.n_levels):
         shape = (grid.shape[0] >> level, grid.shape[1] >> level)
         levels.append(
-            LazyLevel(
-                Grid(grid.pixel_um * 2**level, grid.row >> level, grid.column >> level, shape), dtype, read
-            )
+            LazyLevel(Grid(grid.pixel_um * 2**level, grid.row >> level, grid.column >> level, shape), dtype, read)
         )
     return (levels if len(levels) > 1 else levels[0]), placement(grid) | {"multiscale": len(levels) > 1}

@@ -44,9 +44,7 @@ def view_section(data: str, workspace: Path | None, options: OpenOptions) -> Non
         with suppress(MissingAnswer):  # The widget will ask.
             find_image(data, options, workspace)
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-        raise SitulabError(
-            "There is no display to open a window on. Use `situlab run`, or log in with `ssh -X`."
-        )
+        raise SitulabError("There is no display to open a window on. Use `situlab run`, or log in with `ssh -X`.")
     # Decoding an image tile takes a fifth of a second, which would otherwise stall each pan.
     os.environ.setdefault("NAPARI_ASYNC", "1")
     try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
-from napari.utils.colormaps import Colormap, DirectLabelColormap
+from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelColormap
 
 from situlab.model.geometry import Grid
 from situlab.model.section import Image, Plane
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 KEY = "situlab"
 # From the bottom of the layer list to its top.
-ROLES = ("stain", "density", "map", "colouring", "cells", "preview", "transcripts")
+ROLES = ("stain", "density", "map", "colouring", "transcripts", "cells", "preview")
 
 _STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
 _DISCS_FROM_UM = 3.0
@@ -43,11 +43,7 @@ def tag(role: str, identifier: str = "", **facts: str) -> dict[str, Any]:
 def ours(viewer: ViewerModel, role: str | None = None, identifier: str | None = None) -> list[Any]:
     """Our layers: all, those of one role, or those that show one thing."""
     tagged = [(layer, layer.metadata[KEY]) for layer in viewer.layers if KEY in layer.metadata]
-    return [
-        layer
-        for layer, facts in tagged
-        if role in (None, facts["role"]) and identifier in (None, facts["id"])
-    ]
+    return [layer for layer, facts in tagged if role in (None, facts["role"]) and identifier in (None, facts["id"])]
 
 
 def add(viewer: ViewerModel, content: LayerData) -> Any:
@@ -55,9 +51,7 @@ def add(viewer: ViewerModel, content: LayerData) -> Any:
     height = ROLES.index(content.settings["metadata"][KEY]["role"])
     above = [layer for role in ROLES[height + 1 :] for layer in ours(viewer, role)]
     layer: Any = Layer.create(*content)
-    viewer.layers.insert(
-        min((viewer.layers.index(other) for other in above), default=len(viewer.layers)), layer
-    )
+    viewer.layers.insert(min((viewer.layers.index(other) for other in above), default=len(viewer.layers)), layer)
     if content.type != "image":
         layer.editable = False
     return layer
@@ -103,9 +97,15 @@ def display_grid(work: Workspace) -> Grid:
     return Grid.covering(grid.box, grid.pixel_um / 2 ** max(int(np.ceil(np.log2(grid.pixel_um / 0.4))), 0))
 
 
+def outline_style() -> dict[str, Any]:
+    """Pale colours, which show on the stain and are not mistaken for genes."""
+    colours = CyclicLabelColormap(colors=np.vstack([[0, 0, 0, 0], np.insert(0.72 + 0.28 * palette(12), 3, 1, axis=1)]))
+    return {"colormap": colours, "opacity": 1.0}
+
+
 def cells_layer(work: Workspace, cells: Segmentation) -> LayerData:
     data, settings = pyramid(display_grid(work), np.uint32, lambda grid: _labels(cells, grid))
-    settings |= tag("cells", cells.id, workspace=str(work.path)) | {"name": cells.name, "opacity": 0.9}
+    settings |= tag("cells", cells.id, workspace=str(work.path)) | {"name": cells.name} | outline_style()
     return LayerData(data, settings, "labels")
 
 
@@ -126,9 +126,9 @@ def colouring_layer(
     else:
         classes = values.astype("category").cat
         # Past the last colour, classes take the first ones again.
-        lookup = np.append(
-            0, np.where(classes.codes < 0, 0, classes.codes.astype(int) % _MOST_CLASSES + 1)
-        ).astype(np.uint8)
+        lookup = np.append(0, np.where(classes.codes < 0, 0, classes.codes.astype(int) % _MOST_CLASSES + 1)).astype(
+            np.uint8
+        )
         colours = palette(min(len(classes.categories), _MOST_CLASSES))
         legend = dict(zip(map(str, classes.categories), colours, strict=False))
         table = {number + 1: np.append(colour, 1) for number, colour in enumerate(colours)}
@@ -153,7 +153,7 @@ def purity_layer(work: Workspace, purity: Map) -> LayerData:
 
 
 def density_layer(rgba: np.ndarray, grid: Grid) -> LayerData:
-    style = {"name": "transcript density", "rgb": True, "interpolation2d": "linear", "opacity": 0.7}
+    style = {"name": "transcript density", "rgb": True, "interpolation2d": "linear", "opacity": 0.55}
     return LayerData(rgba, placement(grid) | tag("density") | style, "image")
 
 

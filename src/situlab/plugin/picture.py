@@ -83,9 +83,7 @@ def compose(index: StoredTranscripts, view: Box, genes: list[int]) -> Picture:
             points, box = points.take(inside), view
         if len(points) <= MOST_POINTS:
             return Picture(box, int(inside.sum()), points, colours[points.gene])
-    return Picture(
-        box, n_in_view, density=_blend(planes, colours[genes] if genes else _ALL_GENES[None]), grid=grid
-    )
+    return Picture(box, n_in_view, density=_blend(planes, colours[genes] if genes else _ALL_GENES[None]), grid=grid)
 
 
 def overview(index: StoredTranscripts, box: Box) -> tuple[np.ndarray, Grid]:

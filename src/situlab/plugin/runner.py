@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from qtpy.QtCore import QCoreApplication, QObject, Signal
 
+from situlab.engine.compiling import announcing_compilation
 from situlab.model.errors import Cancelled, explain
-from situlab.model.monitor import Monitor
+from situlab.model.monitor import Monitor, Progress
 
 T = TypeVar("T")
 
@@ -44,14 +45,18 @@ class Runner(QObject):
     def start(self, job: Callable[[Monitor], T], done: Callable[[T], object]) -> None:
         """Run `job` on the worker thread, and then `done` with its result on the main thread."""
         self.cancel()
-        monitor: Monitor = Monitor(lambda progress: self._reported.emit(monitor, progress))
-        self._current = monitor
+
+        def report(progress: Progress) -> None:
+            self._reported.emit(monitor, progress)
+
+        monitor = self._current = Monitor(report)
         self.busy_changed.emit(True)
 
         def work() -> None:
             try:
                 monitor.check()
-                result = job(monitor)
+                with announcing_compilation(report):
+                    result = job(monitor)
             except Exception as error:
                 self._ended.emit(monitor, None, error)
             else:
@@ -86,6 +91,4 @@ class Runner(QObject):
         message = explain(outcome)
         if message is None and not isinstance(outcome, Cancelled):
             _log.error("A job failed", exc_info=outcome)
-        self.failed.emit(
-            message or f"A fault in situlab: {outcome!r}. The terminal has the details.", outcome
-        )
+        self.failed.emit(message or f"A fault in situlab: {outcome!r}. The terminal has the details.", outcome)

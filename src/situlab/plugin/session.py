@@ -56,6 +56,7 @@ class Session(QObject):
 
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self.transcripts.refresh)
+        self._settle.timeout.connect(self._fade_outlines)
         self._settle.timeout.connect(self.view_settled)
         camera = viewer.scene.camera
         for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
@@ -118,6 +119,7 @@ class Session(QObject):
         if work and cells and not layers.ours(self.viewer, "cells", cells.id):
             layers.add(self.viewer, layers.cells_layer(work, cells)).contour = 1
         self._only("cells", cells.id if cells else None)
+        self._fade_outlines()
         self.show_purity(self.purity_wanted)
         self.colour_by(self.column)
 
@@ -138,6 +140,14 @@ class Session(QObject):
         if self.work and purity and not layers.ours(self.viewer, "map", purity.id):
             layers.add(self.viewer, layers.purity_layer(self.work, purity)).colorbar.visible = True
         self._only("map", purity.id if purity else None)
+
+    def _fade_outlines(self) -> None:
+        """Zoomed out, outlines would hide the tissue. A layer whose opacity the user has set is left alone."""
+        opacity = round(float(np.clip(self.viewer.scene.camera.zoom / 4, 0.1, 0.9)), 1)
+        for layer in layers.ours(self.viewer, "cells"):
+            facts = layer.metadata[layers.KEY]
+            if layer.opacity == facts.get("opacity", 1):
+                layer.opacity = facts["opacity"] = opacity
 
     def _only(self, role: str, identifier: str | None) -> None:
         for layer in layers.ours(self.viewer, role):

@@ -28,7 +28,7 @@ class TranscriptView(QObject):
         self.genes: list[int] = []
         self.picture: Picture | None = None
         self.description = ""
-        self.point_size_um = 0.5
+        self.point_size_um = 0.6
         self.runner = Runner()
         self.runner.failed.connect(self._describe)
 
@@ -59,9 +59,7 @@ class TranscriptView(QObject):
                 "border_width": 0,
                 "antialiasing": 0,
             }
-            layers.add(
-                self._viewer, layers.LayerData(spare, settings | {"canvas_size_limits": (2, 14)}, "points")
-            )
+            layers.add(self._viewer, layers.LayerData(spare, settings | {"canvas_size_limits": (2.5, 12)}, "points"))
         self.refresh()
 
     def set_point_size(self, size_um: float) -> None:
@@ -77,11 +75,7 @@ class TranscriptView(QObject):
     def gene_at(self, x: float, y: float, radius_um: float) -> str | None:
         """The gene of the nearest point that is showing, if one is within the radius."""
         points = self.picture.points if self.picture else None
-        if (
-            not self.index
-            or not points
-            or not any(layer.visible for layer in layers.ours(self._viewer, "transcripts"))
-        ):
+        if not self.index or not points or not any(layer.visible for layer in layers.ours(self._viewer, "transcripts")):
             return None
         distances = np.hypot(points.x - x, points.y - y)
         return self.index.genes[points.gene[distances.argmin()]] if distances.min() <= radius_um else None

@@ -26,21 +26,15 @@ def _micrometres_per(unit: object) -> float | None:
 def _from_layer(full: Any, attributes: dict[str, Any]) -> LabelImage:
     """A layer's own pixels. A scale with no unit is taken as µm, as all of our layers' are, unless it is 1."""
     if full.ndim != 2:
-        raise SitulabError(
-            f"Only 2D labels can be saved this way, and this layer has {full.ndim} dimensions."
-        )
+        raise SitulabError(f"Only 2D labels can be saved this way, and this layer has {full.ndim} dimensions.")
     height, width = attributes.get("scale", (1, 1))
     if not np.isclose(height, width):
-        raise SitulabError(
-            f"The layer's pixels are {width:g} × {height:g}. Only square pixels can be saved this way."
-        )
+        raise SitulabError(f"The layer's pixels are {width:g} × {height:g}. Only square pixels can be saved this way.")
     unit_um = _micrometres_per(attributes.get("units", [None])[-1])
     y, x = np.multiply(attributes.get("translate", (0, 0)), unit_um or 1)
 
     def read(level: int, rows: slice, columns: slice) -> np.ndarray:
-        window = np.asarray(
-            full[tuple(slice(s.start << level, s.stop << level, 2**level) for s in (rows, columns))]
-        )
+        window = np.asarray(full[tuple(slice(s.start << level, s.stop << level, 2**level) for s in (rows, columns))])
         if window.min() < 0 or window.max() > np.iinfo(np.uint32).max:
             raise SitulabError("The layer has labels below 0 or above 4,294,967,295. Renumber them first.")
         return window
@@ -49,20 +43,28 @@ def _from_layer(full: Any, attributes: dict[str, Any]) -> LabelImage:
     return LabelImage(attributes.get("name", "labels"), grid, read, calibrated=bool(unit_um or width != 1))
 
 
-def _save(
-    path: str, data: Any, attributes: dict[str, Any], *, to: str, write: Callable[..., None]
-) -> list[str]:
+def _workspace_of(attributes: dict[str, Any]) -> Workspace | None:
+    facts = attributes.get("metadata", {}).get(KEY, {})
+    return Workspace(Path(facts["workspace"])) if "workspace" in facts else None
+
+
+def layer_image(data: Any, attributes: dict[str, Any]) -> LabelImage:
+    """The labels of a layer, given as napari gives it to writers."""
     full = data[0] if attributes.get("multiscale") or isinstance(data, list) else data
-    facts, work = attributes.get("metadata", {}).get(KEY, {}), None
-    if facts.get("role") == "cells" and isinstance(full, LazyLevel):
-        # The layer is padded for display. The segmentation itself has the image's exact shape.
-        work = Workspace(Path(facts["workspace"]))
-    stored = [cells for cells in work.segmentations.values() if cells.id == facts["id"]] if work else []
-    image = label_image(work, stored[0]) if work and stored else _from_layer(full, attributes)
+    if isinstance(full, LazyLevel) and (work := _workspace_of(attributes)):
+        # Our layer is padded for display. The segmentation itself has the image's exact shape.
+        for cells in work.segmentations.values():
+            if cells.id == attributes["metadata"][KEY]["id"]:
+                return label_image(work, cells)
+    return _from_layer(full, attributes)
+
+
+def _save(path: str, data: Any, attributes: dict[str, Any], *, to: str, write: Callable[..., None]) -> list[str]:
     target = Path(path).resolve()
-    check_target(target, to, overwrite=True, work=work)  # napari's dialog has asked about overwriting.
+    # napari's dialog has asked about overwriting.
+    check_target(target, to, overwrite=True, work=_workspace_of(attributes))
     with atomic(target) as draft:
-        write(image, draft, Monitor())
+        write(layer_image(data, attributes), draft, Monitor())
     return [path]
 
 

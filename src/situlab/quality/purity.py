@@ -30,20 +30,14 @@ def purity(counts: sparse.csr_matrix, types: np.ndarray, reference: Reference) -
     """NMP of typed cells, over the types that have ten cells or more."""
     means, sizes = type_means(counts, types, len(reference.types))
     kept = sizes >= _LEAST_CELLS
-    return purity_of_means(
-        means[kept][:, reference.genes], reference.means[kept], negative_pairs(reference)[kept]
-    )
+    return purity_of_means(means[kept][:, reference.genes], reference.means[kept], negative_pairs(reference)[kept])
 
 
-def chance_purity(
-    counts: sparse.csr_matrix, types: np.ndarray, reference: Reference, *, seed: int = 0
-) -> float:
+def chance_purity(counts: sparse.csr_matrix, types: np.ndarray, reference: Reference, *, seed: int = 0) -> float:
     """The mean NMP when the typed cells swap their types at random."""
     rng, typed = np.random.default_rng(seed), np.flatnonzero(types != UNTYPED)
     counts = counts[typed]
-    return float(
-        np.mean([purity(counts, rng.permutation(types[typed]), reference) for _ in range(_SHUFFLES)])
-    )
+    return float(np.mean([purity(counts, rng.permutation(types[typed]), reference) for _ in range(_SHUFFLES)]))
 
 
 def scale_purity(nmp: float, chance: float) -> float:

@@ -43,9 +43,7 @@ class PurityMap(Mapper):
         counted = (types != UNTYPED) & model.misplaced.any(axis=0)[points.gene]
         sigma = self.width_um / self.pixel_um
         total, wrong = (
-            ndimage.gaussian_filter(
-                grid.histogram(points.x[rows], points.y[rows]), sigma, mode="constant", truncate=3
-            )
+            ndimage.gaussian_filter(grid.histogram(points.x[rows], points.y[rows]), sigma, mode="constant", truncate=3)
             for rows in (counted, model.misplaced[types, points.gene])
         )
         enough = total * 2 * np.pi * sigma**2 >= _LEAST_COUNTED

@@ -13,9 +13,7 @@ def recognises(path: Path) -> bool:
     """Whether a path looks like a section. Only names and headers are read."""
     if not path.is_dir():
         return path.name == xenium.MANIFEST or (is_table(path) and holds_transcripts(path))
-    return xenium.is_bundle(path) or any(
-        is_table(file) and holds_transcripts(file) for file in path.iterdir()
-    )
+    return xenium.is_bundle(path) or any(is_table(file) and holds_transcripts(file) for file in path.iterdir())
 
 
 def describe(path: Path, options: OpenOptions) -> Source:
@@ -41,9 +39,7 @@ def describe(path: Path, options: OpenOptions) -> Source:
         return _describe_plain(path, path, options.image, options)
     if is_tiff(path):
         return _describe_plain(path, None, path, options)
-    raise SitulabError(
-        f"{path} is not a section. Give a Xenium output folder, or a transcript table (Parquet or CSV)."
-    )
+    raise SitulabError(f"{path} is not a section. Give a Xenium output folder, or a transcript table (Parquet or CSV).")
 
 
 def _find_files(folder: Path, options: OpenOptions) -> tuple[Path | None, Path | None]:
@@ -66,9 +62,7 @@ def _find_files(folder: Path, options: OpenOptions) -> tuple[Path | None, Path |
     return next(iter(tables), None), next(iter(images), None)
 
 
-def _describe_plain(
-    path: Path, table_path: Path | None, image_path: Path | None, options: OpenOptions
-) -> Source:
+def _describe_plain(path: Path, table_path: Path | None, image_path: Path | None, options: OpenOptions) -> Source:
     table, units = describe_table(table_path) if table_path else (None, "um")
     image = describe_tiff(image_path) if image_path else None
     pixel_um = options.pixel_size_um or (image.pixel_um if image else None)

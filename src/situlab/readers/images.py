@@ -50,10 +50,7 @@ def _pixel_size(path: Path, tiff: tifffile.TiffFile, pixels: ElementTree.Element
     if pixels is not None and "PhysicalSizeX" in pixels.attrib:
         scale = _UM_PER.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
         width = float(pixels.attrib["PhysicalSizeX"]) * scale
-        height = (
-            float(pixels.get("PhysicalSizeY", 0)) * _UM_PER.get(pixels.get("PhysicalSizeYUnit", "µm"), 0)
-            or width
-        )
+        height = float(pixels.get("PhysicalSizeY", 0)) * _UM_PER.get(pixels.get("PhysicalSizeYUnit", "µm"), 0) or width
     elif scale := _UM_PER.get((tiff.imagej_metadata or {}).get("unit", ""), 0):
         width, height = (scale / per_unit for per_unit in tiff.pages.first.resolution)
     else:
@@ -106,6 +103,17 @@ def describe_tiff(path: Path, *, channel: int | None = None) -> TiffFacts:
     return TiffFacts(channels, shape, pixel_um)
 
 
+def stated_origin(path: Path) -> tuple[float, float]:
+    """The (x, y) in µm of the first pixel's corner in a label image of ours.
+
+    In other programs' files the same field holds a stage position, so they are taken to start at (0, 0).
+    """
+    with reading(path, "a TIFF image"), tifffile.TiffFile(path) as tiff:
+        pixels = _ome_pixels(tiff.pages.first) if tiff.pages.first.software == "situlab" else None
+        plane = None if pixels is None else pixels.find("{*}Plane")
+        return (0, 0) if plane is None else (float(plane.get("PositionX", 0)), float(plane.get("PositionY", 0)))
+
+
 def join_channels(files: list[TiffFacts], pixel_um: float) -> ImageFiles:
     """One image from the channels of some files, with the nuclear stain first."""
     if len({file.shape for file in files}) > 1:
@@ -116,7 +124,5 @@ def join_channels(files: list[TiffFacts], pixel_um: float) -> ImageFiles:
     for number, channel in enumerate(channel for file in files for channel in file.channels):
         name = channel.name if channel.name not in channels else f"{channel.name} ({number + 1})"
         channels[name] = channel.model_copy(update={"name": name})
-    ordered = sorted(
-        channels.values(), key=lambda c: not any(stain in c.name.lower() for stain in _NUCLEAR_STAINS)
-    )
+    ordered = sorted(channels.values(), key=lambda c: not any(stain in c.name.lower() for stain in _NUCLEAR_STAINS))
     return ImageFiles(channels=ordered, shape=files[0].shape, pixel_um=pixel_um)

@@ -24,12 +24,8 @@ def label_columns(path: Path) -> list[str]:
     """The columns of a reference that could hold cell types, those with a likely name first."""
     with reading(path, "an h5ad file"), h5py.File(path) as file:
         obs = read_elem(file["obs"])
-    fitting = [
-        n for n in obs if not pd.api.types.is_float_dtype(obs[n]) and 2 <= obs[n].nunique() <= _MOST_TYPES
-    ]
-    return sorted(
-        fitting, key=lambda name: not any(word in name.lower() for word in ("type", "annot", "class"))
-    )
+    fitting = [n for n in obs if not pd.api.types.is_float_dtype(obs[n]) and 2 <= obs[n].nunique() <= _MOST_TYPES]
+    return sorted(fitting, key=lambda name: not any(word in name.lower() for word in ("type", "annot", "class")))
 
 
 def _read_types(path: Path, obs: pd.DataFrame, label_key: str) -> tuple[list[str], np.ndarray]:
@@ -102,9 +98,7 @@ def read_reference(path: Path, label_key: str, genes: Sequence[str]) -> Referenc
                 if counts is not None:
                     types = np.where(types < 0, UNTYPED, types)
                     detected = (counts > 0).astype(np.float32)
-                    return Reference(
-                        names, shared, *(type_means(m, types, len(names))[0] for m in (counts, detected))
-                    )
+                    return Reference(names, shared, *(type_means(m, types, len(names))[0] for m in (counts, detected)))
     raise SitulabError(
         f"The reference {path} holds only normalised or scaled values. Put raw counts in X, a layer or raw."
     )

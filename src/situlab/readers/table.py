@@ -42,19 +42,15 @@ _CONTROLS = (
 _OTHER_PLATFORMS = {"globalx": "MERSCOPE", "xglobalpx": "CosMx"}
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", re.sub("[µμ]", "u", name.lower()))
 
 
 def _match_columns(names: list[str]) -> dict[str, list[str]]:
     """For each role that is present, the columns that have its most preferred name."""
-    plain = [_plain(name) for name in names]
+    plain = [plain_name(name) for name in names]
     best = {role: next((name for name in known if name in plain), None) for role, known in _ROLES.items()}
-    return {
-        role: [n for n, p in zip(names, plain, strict=True) if p == name]
-        for role, name in best.items()
-        if name
-    }
+    return {role: [n for n, p in zip(names, plain, strict=True) if p == name] for role, name in best.items() if name}
 
 
 def is_table(path: Path) -> bool:
@@ -82,16 +78,14 @@ def holds_transcripts(path: Path) -> bool:
 def describe_table(path: Path) -> tuple[TableFile, str | None]:
     """Find a table's columns, and the unit ("um" or "px") if their names give one."""
     names, layout = read_header(path)
-    if platform := next((_OTHER_PLATFORMS[p] for p in map(_plain, names) if p in _OTHER_PLATFORMS), None):
+    if platform := next((_OTHER_PLATFORMS[p] for p in map(plain_name, names) if p in _OTHER_PLATFORMS), None):
         raise SitulabError(
             f"{path} is a {platform} table, which situlab does not read. Save its positions in µm and its "
             "genes as a table with the columns x_um, y_um and gene."
         )
     found = _match_columns(names)
     if missing := [role for role in _REQUIRED if role not in found]:
-        what = (
-            "gene column" if missing == ["gene"] else f"coordinate columns (none for {' or '.join(missing)})"
-        )
+        what = "gene column" if missing == ["gene"] else f"coordinate columns (none for {' or '.join(missing)})"
         raise SitulabError(
             f"{path} has no {what}. Its columns are: {', '.join(names[:20])}. Name them x_location, y_location "
             "and feature_name, or x, y and gene."
@@ -102,17 +96,13 @@ def describe_table(path: Path) -> tuple[TableFile, str | None]:
                 f"{path} has {len(columns)} columns for {role}: {', '.join(columns)}. Rename all but one."
             )
     columns = {role: column for role, (column,) in found.items()}
-    units = {
-        unit for p, unit in _AXIS_UNITS.items() for axis in "xy" if p.format(axis) == _plain(columns[axis])
-    }
+    units = {unit for p, unit in _AXIS_UNITS.items() for axis in "xy" if p.format(axis) == plain_name(columns[axis])}
     if len(units) > 1:
-        raise SitulabError(
-            f"The columns {columns['x']} and {columns['y']} of {path} differ in unit. Name them alike."
-        )
+        raise SitulabError(f"The columns {columns['x']} and {columns['y']} of {path} differ in unit. Name them alike.")
     return TableFile(path=path, columns=columns, text=layout), units.pop()
 
 
-def _as_words(values: pa.Array) -> pa.DictionaryArray:
+def as_words(values: pa.Array) -> pa.DictionaryArray:
     """Dictionary-encoded, trimmed text, with "" for null. Only the dictionary is converted."""
     encoded = values.dictionary_encode()
     words = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.string())).fill_null("")
@@ -127,13 +117,13 @@ def _matching(words: pa.DictionaryArray, pattern: str) -> np.ndarray:
     return matches.to_numpy(zero_copy_only=False)[words.indices.to_numpy()]
 
 
-def _as_flags(values: pa.Array) -> np.ndarray:
+def as_flags(values: pa.Array) -> np.ndarray:
     if pa.types.is_boolean(values.type) or pa.types.is_integer(values.type):
         return values.cast(pa.bool_()).fill_null(False).to_numpy(zero_copy_only=False)
-    return _matching(_as_words(values), r"(?i)^(1([.,]0*)?|true|t|yes|y)$")
+    return _matching(as_words(values), r"(?i)^(1([.,]0*)?|true|t|yes|y)$")
 
 
-def _as_numbers(values: pa.Array, scale: float = 1.0) -> np.ndarray:
+def as_numbers(values: pa.Array, scale: float = 1.0) -> np.ndarray:
     if not pa.types.is_floating(values.type):
         values = values.cast(pa.float64(), safe=False)
     numbers = values.to_numpy(zero_copy_only=False)
@@ -160,30 +150,24 @@ def _normalise(batch: pa.RecordBatch, table: TableFile, first_row: int) -> pa.Re
 
     if column("x").null_count:  # Rows with nothing in them are not transcripts.
         empty = pc.and_(column("x").is_null(), column("y").is_null()).to_numpy(zero_copy_only=False)
-        batch = batch.filter(~(empty & _matching(_as_words(column("gene")), "^$")))
-    genes = _as_words(column("gene"))
-    out = {axis: _as_numbers(column(axis), table.um_per_unit) for axis in "xyz" if axis in table.columns}
+        batch = batch.filter(~(empty & _matching(as_words(column("gene")), "^$")))
+    genes = as_words(column("gene"))
+    out = {axis: as_numbers(column(axis), table.um_per_unit) for axis in "xyz" if axis in table.columns}
     out["gene"] = genes
-    out["control"] = (
-        ~_as_flags(column("is_gene")) if "is_gene" in table.columns else _matching(genes, _CONTROLS)
-    )
+    out["control"] = ~as_flags(column("is_gene")) if "is_gene" in table.columns else _matching(genes, _CONTROLS)
     if "id" in table.columns:
         out["id"] = _as_ids(column("id"), table)
     else:
         out["id"] = np.arange(first_row, first_row + len(batch), dtype=np.uint64)
     if "qv" in table.columns:
-        out["qv"] = _as_numbers(column("qv"))
+        out["qv"] = as_numbers(column("qv"))
     if "cell" in table.columns:
-        cells = _as_words(column("cell"))
+        cells = as_words(column("cell"))
         # A column of whole numbers with gaps is often saved as 12.0.
-        ids = (
-            pc.replace_substring_regex(cells.dictionary, r"^(-?\d+)[.,]0$", r"\1")
-            if table.text
-            else cells.dictionary
-        )
+        ids = pc.replace_substring_regex(cells.dictionary, r"^(-?\d+)[.,]0$", r"\1") if table.text else cells.dictionary
         out["cell"] = pa.DictionaryArray.from_arrays(cells.indices, ids, safe=False)
     if "nuclear" in table.columns:
-        out["nuclear"] = _as_flags(column("nuclear")).view(np.uint8)
+        out["nuclear"] = as_flags(column("nuclear")).view(np.uint8)
     return pa.record_batch(out)
 
 

@@ -34,14 +34,8 @@ def sniff_layout(path: Path, fits: Callable[[list[str]], int]) -> TextLayout:
         ]
         if not splits:
             raise SitulabError(f"{path} is empty. Check that it was copied whole.")
-        number, delimiter, names = max(
-            splits, key=lambda split: (fits(split[2]), split[1] != " ", len(split[2]))
-        )
-        values = [
-            value
-            for row in csv.reader(lines[number + 1 : number + 2000], delimiter=delimiter)
-            for value in row
-        ]
+        number, delimiter, names = max(splits, key=lambda split: (fits(split[2]), split[1] != " ", len(split[2])))
+        values = [value for row in csv.reader(lines[number + 1 : number + 2000], delimiter=delimiter) for value in row]
     decimal = "," if any(re.fullmatch(r"\s*-?\d+,\d+([eE][-+]?\d+)?\s*", value) for value in values) else "."
     return TextLayout(delimiter=delimiter, decimal=decimal, skip_rows=number + 1, names=names)
 
@@ -59,7 +53,5 @@ def read_text(path: Path, layout: TextLayout, types: dict[str, pa.DataType]) -> 
                 skip_rows=layout.skip_rows, column_names=layout.names, block_size=32 << 20, use_threads=False
             ),
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, invalid_row_handler=on_bad_row),
-            pyarrow.csv.ConvertOptions(
-                column_types=types, include_columns=list(types), decimal_point=layout.decimal
-            ),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), decimal_point=layout.decimal),
         )

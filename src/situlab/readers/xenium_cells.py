@@ -95,9 +95,7 @@ def read_boundaries(path: Path) -> tuple[Outlines, pa.Array]:
     names, layout = read_header(path)
     types = {"cell_id": pa.string(), "vertex_x": pa.float32(), "vertex_y": pa.float32()}
     if missing := [name for name in types if name not in names]:
-        raise SitulabError(
-            f"{path} has no column {missing[0]}. Use the file as Xenium wrote it, or remove it."
-        )
+        raise SitulabError(f"{path} has no column {missing[0]}. Use the file as Xenium wrote it, or remove it.")
     types |= {"label_id": pa.int64()} if "label_id" in names else {}
     with reading(path, "a table of boundaries"):
         if layout:

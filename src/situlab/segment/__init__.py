@@ -1,1 +1,1 @@
-"""Segmentation methods. A new one is a module here and a line in `registry`."""
+"""Segmentation methods. A new one is a module here and an entry in `situlab.pipeline.registry`."""

@@ -132,6 +132,13 @@ class Assign(Segmenter):
         scenes = [self._scene(window) for window in sample]
         return Fitted(learn_tissue(scenes, n_genes, scale_um=self.scale_um, seed=self.seed), membrane)
 
+    def report(self, model: Fitted) -> list[str]:
+        tissue = model.tissue
+        background = float(tissue.background @ tissue.profiles.frequency)
+        return [
+            f"Typical cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts. Background: {background:.3f} per µm²."
+        ]
+
     def apply(self, window: Window, model: Fitted) -> Patch:
         points, tissue, nuclei = window.transcripts, model.tissue, window.parents.get("nuclei")
         if not len(points):
@@ -158,9 +165,7 @@ class Assign(Segmenter):
             )
             labels = labels.astype(np.int32)
         founders = scene.order[scene.cells["founder"][scene.n_nuclei :]]
-        keys = np.append(
-            nuclei.keys if nuclei else np.zeros(0, np.int64), _FIRST_FOUNDED_KEY + points.row[founders]
-        )
+        keys = np.append(nuclei.keys if nuclei else np.zeros(0, np.int64), _FIRST_FOUNDED_KEY + points.row[founders])
         has_nucleus = np.arange(len(keys)) < scene.n_nuclei
         patch = replace(Patch.empty(0), labels=labels, keys=keys, columns={"has_nucleus": has_nucleus})
         least = self.min_transcripts or max(5, tissue.cell_size / 10)

@@ -32,7 +32,5 @@ class Bins(Segmenter):
         rows, columns = lattice.locate(window.transcripts.x, window.transcripts.y)
         keys, first, labels = np.unique(lattice.keys(rows, columns), return_index=True, return_inverse=True)
         corners = (np.column_stack([columns[first], rows[first]])[:, None] + _CORNERS) * self.side_um
-        outlines = Outlines.from_sizes(
-            np.arange(len(keys)) + 1, np.full(len(keys), 4), corners.reshape(-1, 2)
-        )
+        outlines = Outlines.from_sizes(np.arange(len(keys)) + 1, np.full(len(keys), 4), corners.reshape(-1, 2))
         return Patch((labels + 1).astype(np.int32), keys, outlines)

@@ -13,6 +13,29 @@ from situlab.numerics.raster import fill_outlines, nearest_labels, trace_outline
 _PIXEL_UM = 0.25
 
 
+def nuclei_parameter() -> Any:
+    help = "The segmentation to grow. By default the vendor's nuclei, or else detected ones."
+    return parameter(None, "Nuclei", help, role="segmentation")
+
+
+def nuclei_of(window: Window) -> Patch:
+    if "nuclei" not in window.parents:
+        raise SitulabError("Expansion needs nuclei to grow. Name a segmentation of nuclei, or use `assign`.")
+    return window.parents["nuclei"]
+
+
+def grow_nuclei(window: Window, distances_um: np.ndarray) -> Patch:
+    """Give each place to its nearest nucleus, if it lies within that nucleus's distance."""
+    nuclei, points = nuclei_of(window), window.transcripts
+    grid = Grid.covering(window.box, _PIXEL_UM)
+    raster = nearest_labels(fill_outlines(nuclei.outlines, grid), np.append(0, distances_um / _PIXEL_UM))
+    grown = grid.sample(raster, points.x, points.y)
+    # With no distance, the nuclei's own transcripts are exact, and their outlines only nearly so.
+    grown[np.append(0, distances_um)[grown] == 0] = 0
+    labels = np.where(nuclei.labels > 0, nuclei.labels, grown).astype(np.int32)
+    return Patch(labels, nuclei.keys, trace_outlines(raster, grid))
+
+
 class Expand(Segmenter):
     """Grow every nucleus by a fixed distance, stopping where two meet.
 
@@ -23,12 +46,7 @@ class Expand(Segmenter):
     name: ClassVar[str] = "expand"
     title: ClassVar[str] = "Expand nuclei"
 
-    nuclei: str | None = parameter(
-        None,
-        "Nuclei",
-        "The segmentation to grow. By default the vendor's nuclei, or else detected ones.",
-        role="segmentation",
-    )
+    nuclei: str | None = nuclei_parameter()
     distance_um: float = parameter(5.0, "Distance", "How far a cell reaches beyond its nucleus.", ge=0, le=50)
 
     def margin_um(self, model: Any) -> float:
@@ -36,13 +54,4 @@ class Expand(Segmenter):
         return 16 + 2 * self.distance_um
 
     def apply(self, window: Window, model: Any) -> Patch:
-        if "nuclei" not in window.parents:
-            raise SitulabError(
-                "Expansion needs nuclei to grow. Name a segmentation of nuclei, or use `assign`."
-            )
-        nuclei, points = window.parents["nuclei"], window.transcripts
-        grid = Grid.covering(window.box, _PIXEL_UM)
-        raster = nearest_labels(fill_outlines(nuclei.outlines, grid), self.distance_um / _PIXEL_UM)
-        grown = grid.sample(raster, points.x, points.y) if self.distance_um else 0
-        labels = np.where(nuclei.labels > 0, nuclei.labels, grown).astype(np.int32)
-        return Patch(labels, nuclei.keys, trace_outlines(raster, grid))
+        return grow_nuclei(window, np.full(nuclei_of(window).n_cells, self.distance_um))

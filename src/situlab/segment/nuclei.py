@@ -44,9 +44,7 @@ def _gather(inside: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndar
     ends = _follow(inside, np.ascontiguousarray(down), np.ascontiguousarray(across))
     gathered = np.bincount(ends, minlength=inside.size).reshape(inside.shape) >= _LEAST_GATHERED
     labels = np.zeros(inside.shape, np.uint32)
-    labels[inside] = nearest_labels(ndimage.label(gathered, np.ones((3, 3)), output=np.uint32)[0], 2).ravel()[
-        ends
-    ]
+    labels[inside] = nearest_labels(ndimage.label(gathered, np.ones((3, 3)), output=np.uint32)[0], 2).ravel()[ends]
     return labels
 
 
@@ -89,9 +87,7 @@ class Nuclei(Segmenter):
         ge=0.05,
         le=0.95,
     )
-    min_area_um2: float = parameter(
-        5.0, "Smallest area", "Smaller nuclei are dropped.", ge=0, le=500, advanced=True
-    )
+    min_area_um2: float = parameter(5.0, "Smallest area", "Smaller nuclei are dropped.", ge=0, le=500, advanced=True)
 
     def margin_um(self, model: Any) -> float:
         return 0 if model is None else (REACH / _DIAMETER_PX + 1.5) * self.diameter_um

@@ -31,9 +31,7 @@ class StainRange(NamedTuple):
 
 
 def channel_parameter() -> Any:
-    return parameter(
-        None, "Channel", "The nuclear stain. By default DAPI, or else the first channel.", role="channel"
-    )
+    return parameter(None, "Channel", "The nuclear stain. By default DAPI, or else the first channel.", role="channel")
 
 
 def _interpolation(source: np.ndarray, n_source: int) -> sparse.csr_array:
@@ -48,9 +46,7 @@ def _interpolation(source: np.ndarray, n_source: int) -> sparse.csr_array:
 def read_stain(section: Section, channel: str | None, grid: Grid) -> np.ndarray:
     """A channel resampled onto `grid`. Beyond the image, its edge is repeated."""
     if not (image := section.image):
-        raise SitulabError(
-            "This method needs an image, and the section has none. Open it with one (--image)."
-        )
+        raise SitulabError("This method needs an image, and the section has none. Open it with one (--image).")
     if channel is not None and channel not in image.channels:
         raise SitulabError(f"The image has no channel {channel!r}. It has: {', '.join(image.channels)}.")
     factor = max(int(grid.pixel_um / image.pixel_um + 1e-6), 1)
@@ -97,10 +93,6 @@ def patch_from_raster(window: Window, raster: np.ndarray, grid: Grid, *, least_a
     outlines = outlines.take(outlines.ring_moments()[0] >= least_area_um2)
     # A ring starts at its object's first pixel in reading order.
     keys = np.zeros(int(raster.max(initial=0)) + 1, np.int64)
-    keys[outlines.label] = grid.keys(
-        *grid.locate(*(outlines.xy[outlines.offsets[:-1]] + (0, grid.pixel_um / 2)).T)
-    )
+    keys[outlines.label] = grid.keys(*grid.locate(*(outlines.xy[outlines.offsets[:-1]] + (0, grid.pixel_um / 2)).T))
     points = window.transcripts
-    return Patch.from_keys(
-        keys[grid.sample(raster, points.x, points.y)], replace(outlines, label=keys[outlines.label])
-    )
+    return Patch.from_keys(keys[grid.sample(raster, points.x, points.y)], replace(outlines, label=keys[outlines.label]))

@@ -66,9 +66,7 @@ def _place_cells(rng: np.random.Generator, box: Box) -> _Cells:
     stromal = rng.choice([_TYPE["Fibroblast"], _TYPE["Macrophage"], _TYPE["T cell"]], n, p=[0.6, 0.2, 0.2])
     lymphoid = np.where(immune_at + rng.normal(0, 0.4, n) > 1.6, _TYPE["B cell"], _TYPE["T cell"])
     places = [depth_at > 6, depth_at > 0, immune_at > 0.9, np.abs(vessel_at - 1) < 0.08]
-    kind = np.select(
-        places, [_TYPE["Tumour"], _TYPE["Myoepithelial"], lymphoid, _TYPE["Endothelial"]], stromal
-    )
+    kind = np.select(places, [_TYPE["Tumour"], _TYPE["Myoepithelial"], lymphoid, _TYPE["Endothelial"]], stromal)
     wanted = rng.random(n) < np.select([depth_at > 42, *places], [0, 1, 1, 0.8, 1], 0.075)
 
     radius, elongation = (
@@ -93,13 +91,9 @@ def _draw_nuclei(rng: np.random.Generator, cells: _Cells, grid: Grid) -> tuple[n
     """The DAPI image, and the labels of the nuclei that have enough of themselves in the slab."""
     stain, labels = np.zeros(grid.shape, np.float32), np.zeros(grid.shape, np.uint32)
     closest = np.ones(grid.shape, np.float32)
-    brightness = np.array([t.dapi for t in CELL_TYPES.values()])[cells.kind] * rng.lognormal(
-        0, 0.15, len(cells.kind)
-    )
+    brightness = np.array([t.dapi for t in CELL_TYPES.values()])[cells.kind] * rng.lognormal(0, 0.15, len(cells.kind))
     for cell, (x, y, z) in enumerate(cells.centre):
-        patch = Grid.covering(
-            Box(x, y, x, y).pad(_NUCLEUS * cells.axes[cell].max()).clip(grid.box), grid.pixel_um
-        )
+        patch = Grid.covering(Box(x, y, x, y).pad(_NUCLEUS * cells.axes[cell].max()).clip(grid.box), grid.pixel_um)
         window = np.s_[patch.row : patch.row + patch.shape[0], patch.column : patch.column + patch.shape[1]]
         px, py = patch.centres(*np.indices(patch.shape))
         level = np.full_like(px, np.clip(z, -_HALF_THICKNESS_UM, _HALF_THICKNESS_UM))
@@ -113,14 +107,10 @@ def _draw_nuclei(rng: np.random.Generator, cells: _Cells, grid: Grid) -> tuple[n
     return (rng.poisson(stain * 400) * 8).astype(np.uint16), labels
 
 
-def _draw_transcripts(
-    rng: np.random.Generator, cells: _Cells, profiles: np.ndarray
-) -> tuple[np.ndarray, ...]:
+def _draw_transcripts(rng: np.random.Generator, cells: _Cells, profiles: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each transcript's cell (from 0), gene and position."""
     n_cells = len(cells.kind)
-    depth = np.array([t.transcripts for t in CELL_TYPES.values()])[cells.kind] * rng.lognormal(
-        0.45, 0.3, n_cells
-    )
+    depth = np.array([t.transcripts for t in CELL_TYPES.values()])[cells.kind] * rng.lognormal(0.45, 0.3, n_cells)
     cell = np.repeat(np.arange(n_cells), rng.poisson(depth))
     ball = rng.normal(size=(len(cell), 3))
     ball *= (1.1 * rng.random(len(cell)) ** 0.4 / np.linalg.norm(ball, axis=1))[:, None]
@@ -139,15 +129,9 @@ def _draw_transcripts(
 
 def _reference(rng: np.random.Generator, profiles: np.ndarray) -> anndata.AnnData:
     kind = np.repeat(np.arange(len(profiles)), 150)
-    rates = (
-        profiles[kind]
-        * rng.gamma(4, 1 / 4, (len(kind), len(GENES)))
-        * rng.lognormal(5.3, 0.3, (len(kind), 1))
-    )
+    rates = profiles[kind] * rng.gamma(4, 1 / 4, (len(kind), len(GENES))) * rng.lognormal(5.3, 0.3, (len(kind), 1))
     types = pd.Categorical.from_codes(kind, pd.Index(list(CELL_TYPES), dtype=object))
-    obs = pd.DataFrame(
-        {"cell_type": types}, index=pd.Index([f"cell-{n}" for n in range(len(kind))], dtype=object)
-    )
+    obs = pd.DataFrame({"cell_type": types}, index=pd.Index([f"cell-{n}" for n in range(len(kind))], dtype=object))
     var = pd.DataFrame(index=pd.Index(GENES, dtype=object))
     return anndata.AnnData(sparse.csr_matrix(rng.poisson(rates).astype(np.float32)), obs=obs, var=var)
 

@@ -60,9 +60,7 @@ def _sum_bins(
     return new_starts, new_bins[:n], new_counts[:n]
 
 
-def write_region(
-    writer: BatchWriter, points: tuple[np.ndarray, ...], region: tuple[int, int], *, n_genes: int
-) -> None:
+def write_region(writer: BatchWriter, points: tuple[np.ndarray, ...], region: tuple[int, int], *, n_genes: int) -> None:
     """Append the batches of the region at (column, row), from its transcripts' x, y and gene."""
     x, y, gene = points
     starts, bins = _bins_by_gene(x, y, gene, region, n_genes)

@@ -82,9 +82,7 @@ def sort_ids(ids: pa.Array) -> pa.Array:
     return ids.take(pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")]))
 
 
-def _spill(
-    batches: Iterable[pa.RecordBatch], folder: Path, tally: Tally, cell_ids: _CellIds
-) -> dict[int, list[int]]:
+def _spill(batches: Iterable[pa.RecordBatch], folder: Path, tally: Tally, cell_ids: _CellIds) -> dict[int, list[int]]:
     """The first pass. Returns the scratch file's batch numbers for each region."""
     pieces = defaultdict(list)
     first = (-_REGIONS_PER_SIDE // 2,) * 2
@@ -92,9 +90,7 @@ def _spill(
         for batch in batches:
             feature, reason = tally.add(batch)
             columns = {name: np.zeros(len(batch), dtype) for name, dtype in COLUMNS.items()}
-            columns |= {
-                n: batch[n].to_numpy() for n in ("id", "x", "y", "z", "nuclear") if n in batch.schema.names
-            }
+            columns |= {n: batch[n].to_numpy() for n in ("id", "x", "y", "z", "nuclear") if n in batch.schema.names}
             columns["gene"] = feature
             if "cell" in batch.schema.names:
                 columns["vendor_cell"] = cell_ids.add(batch["cell"])
@@ -103,9 +99,7 @@ def _spill(
                 {name: columns[name][apart] for name in ("id", "x", "y", "z")}
                 | {"feature": feature[apart], "reason": reason[apart]}
             )
-            order, starts = _order_by_square(
-                columns["x"], columns["y"], reason, first, REGION_UM, _REGIONS_PER_SIDE
-            )
+            order, starts = _order_by_square(columns["x"], columns["y"], reason, first, REGION_UM, _REGIONS_PER_SIDE)
             for region in np.flatnonzero(np.diff(starts)).tolist():
                 rows = order[starts[region] : starts[region + 1]]
                 pieces[region].append(scratch.n_batches)
@@ -136,9 +130,7 @@ def build_index(
             columns["vendor_cell"] = cell_number.take(columns["vendor_cell"])
             write_region(density, (x, y, columns["gene"]), (column, row), n_genes=len(census.genes))
             first = (column * _BLOCKS_PER_SIDE, row * _BLOCKS_PER_SIDE)
-            order, starts = _order_by_square(
-                x, y, np.zeros(len(x), np.uint8), first, BLOCK_UM, _BLOCKS_PER_SIDE
-            )
+            order, starts = _order_by_square(x, y, np.zeros(len(x), np.uint8), first, BLOCK_UM, _BLOCKS_PER_SIDE)
             for block in np.flatnonzero(np.diff(starts)).tolist():
                 rows = order[starts[block] : starts[block + 1]]
                 out.write({name: values.take(rows) for name, values in columns.items()})

@@ -32,9 +32,7 @@ def outline_columns(outlines: Outlines) -> dict[str, np.ndarray | pa.Array]:
 
 def outlines_of(batch: pa.RecordBatch) -> Outlines:
     sizes = batch["xy"].value_lengths().to_numpy() // 2
-    return Outlines.from_sizes(
-        batch["label"].to_numpy(), sizes, batch["xy"].flatten().to_numpy().reshape(-1, 2)
-    )
+    return Outlines.from_sizes(batch["label"].to_numpy(), sizes, batch["xy"].flatten().to_numpy().reshape(-1, 2))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -62,6 +60,15 @@ class Segmentation(Result):
     def assigned_fraction(self) -> float:
         """The share of the usable transcripts that are in a cell."""
         return self.provenance.details["n_assigned"] / max(len(self.transcripts), 1)
+
+    @property
+    def report(self) -> list[str]:
+        """What the method found when it was fitted."""
+        return self.provenance.details["report"]
+
+    def __getstate__(self) -> dict:
+        # A cluster's workers read the table themselves, if they need it.
+        return {name: value for name, value in vars(self).items() if name != "table"}
 
     @cached_property
     def table(self) -> pa.Table:
@@ -93,9 +100,7 @@ class Segmentation(Result):
     def outlines(self, box: Box) -> Outlines:
         """The rings that reach into `box`."""
         parts = []
-        for batch in read_batches(
-            self.folder / "outlines.arrow", np.flatnonzero(box.meets(self.outline_boxes))
-        ):
+        for batch in read_batches(self.folder / "outlines.arrow", np.flatnonzero(box.meets(self.outline_boxes))):
             near = box.meets(np.column_stack([batch[edge].to_numpy() for edge in _EDGES]))
             parts.append(outlines_of(batch.filter(near)))
         return Outlines.join(parts)
@@ -136,9 +141,7 @@ class Segmentation(Result):
         import pandas as pd
 
         obs = self.table.to_pandas()
-        obs.index = pd.Index(
-            obs["cell_id" if "cell_id" in obs else "label"].astype(str).to_numpy(), dtype=object
-        )
+        obs.index = pd.Index(obs["cell_id" if "cell_id" in obs else "label"].astype(str).to_numpy(), dtype=object)
         var = pd.DataFrame(index=pd.Index(self.transcripts.genes, dtype=object))
         spatial = obs[["x_um", "y_um"]].to_numpy(float)
         return anndata.AnnData(self.counts(monitor), obs=obs, var=var, obsm={"spatial": spatial})

@@ -67,9 +67,7 @@ class StoredTranscripts:
         """The transcripts within `box`: all, or those of some genes."""
         blocks = self.blocks_near(box)
         wanted = np.isin(np.arange(len(self.genes)), genes or [])
-        parts: dict[str, list[np.ndarray]] = {
-            n: [np.zeros(0, t)] for n, t in ({"row": np.int64} | COLUMNS).items()
-        }
+        parts: dict[str, list[np.ndarray]] = {n: [np.zeros(0, t)] for n, t in ({"row": np.int64} | COLUMNS).items()}
         for block, batch in zip(blocks, self.batches(blocks), strict=True):
             columns = {name: batch[name].to_numpy() for name in COLUMNS}
             if genes is None:
@@ -98,6 +96,4 @@ class StoredTranscripts:
         points = self.read(grid.box, genes)
         if genes is None:
             return grid.histogram(points.x, points.y)[None]
-        return np.stack(
-            [grid.histogram(points.x[points.gene == g], points.y[points.gene == g]) for g in genes]
-        )
+        return np.stack([grid.histogram(points.x[points.gene == g], points.y[points.gene == g]) for g in genes])

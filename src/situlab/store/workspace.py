@@ -110,9 +110,7 @@ class Workspace:
         """Set the fields of the manifest that `change` gives, with no other writer in between."""
         with locked(self.path / "locks" / "manifest"):
             manifest = self.manifest
-            write_text(
-                self.path / MANIFEST, manifest.model_copy(update=change(manifest)).model_dump_json(indent=1)
-            )
+            write_text(self.path / MANIFEST, manifest.model_copy(update=change(manifest)).model_dump_json(indent=1))
 
     @cached_property
     def input_faults(self) -> dict[str, str]:
@@ -151,9 +149,7 @@ class Workspace:
                 folder = self.path / "results" / identifier
                 with reading(folder, f"the result {name!r}"):
                     provenance = Provenance.model_validate_json((folder / "provenance.json").read_bytes())
-                self._results[identifier] = _KINDS[provenance.kind](
-                    name, folder, provenance, self.transcripts
-                )
+                self._results[identifier] = _KINDS[provenance.kind](name, folder, provenance, self.transcripts)
             if isinstance(result := self._results[identifier], kind):
                 result.name = name
                 found[name] = result
@@ -176,9 +172,7 @@ class Workspace:
         return self.get(name, Result)
 
     def annotations(self, cells: Segmentation) -> list[Annotation]:
-        return [
-            a for a in self.results(Annotation).values() if a.provenance.origin.parents["cells"] == cells.id
-        ]
+        return [a for a in self.results(Annotation).values() if a.provenance.origin.parents["cells"] == cells.id]
 
     def free_name(self, stem: str) -> str:
         """`stem`, or the first of stem-2, stem-3… that no result has."""
@@ -266,14 +260,11 @@ class Workspace:
                 dropped.extend(
                     result
                     for result in self.results(Result).values()
-                    if old.id in result.provenance.origin.parents.values()
-                    and not isinstance(result, Segmentation)
+                    if old.id in result.provenance.origin.parents.values() and not isinstance(result, Segmentation)
                 )
             draft.rename(self.path / "results" / provenance.id)
             gone = {result.id for result in dropped}
-            return {
-                "names": {n: i for n, i in manifest.names.items() if i not in gone} | {name: provenance.id}
-            }
+            return {"names": {n: i for n, i in manifest.names.items() if i not in gone} | {name: provenance.id}}
 
         self.amend(change)
         for result in dropped:

@@ -33,9 +33,7 @@ class ExportWidget(WorkPanel):
         self.about.setText(FORMATS[self.format.currentData()].about)
 
     def _on_shown(self) -> None:
-        self.cells.offer(
-            (name, name) for name in (self.session.work.segmentations if self.session.work else ())
-        )
+        self.cells.offer((name, name) for name in (self.session.work.segmentations if self.session.work else ()))
         if self.session.shown:
             self.cells.choose(self.session.shown.name)
 

@@ -22,7 +22,10 @@ class GeneList(QWidget):
         self.search.returnPressed.connect(self._tick_match)
         self.all_button = button("Show all", self._untick, "Untick every gene, which shows all of them.")
         self.list = QListWidget(uniformItemSizes=True, minimumHeight=110)
-        self.list.setStyleSheet("QListWidget::item { padding: 0; margin: 0; height: 20px }")
+        self.list.setStyleSheet(
+            "QListWidget::item { padding: 0; margin: 0; height: 20px }"
+            "QListWidget::indicator:unchecked { border: 1px solid gray; border-radius: 2px }"
+        )
         self.list.itemChanged.connect(self._on_tick)
         self.showing = text_label(view.description)
         view.described.connect(self.showing.setText)
@@ -51,9 +54,7 @@ class GeneList(QWidget):
             for gene in sorted(range(len(counts)), key=lambda gene: -counts[gene]):
                 item = QListWidgetItem(f"{index.genes[gene]}   ({counts[gene]:,})")
                 item.setData(_GENE, gene)
-                item.setCheckState(
-                    Qt.CheckState.Checked if gene in self._view.genes else Qt.CheckState.Unchecked
-                )
+                item.setCheckState(Qt.CheckState.Checked if gene in self._view.genes else Qt.CheckState.Unchecked)
                 self.list.addItem(item)
             self._paint()
 
@@ -78,9 +79,7 @@ class GeneList(QWidget):
 
     def _on_tick(self, item: QListWidgetItem) -> None:
         others = [gene for gene in self._view.genes if gene != item.data(_GENE)]
-        self._view.choose(
-            [*others, item.data(_GENE)] if item.checkState() == Qt.CheckState.Checked else others
-        )
+        self._view.choose([*others, item.data(_GENE)] if item.checkState() == Qt.CheckState.Checked else others)
         self._paint()
 
     def _paint(self) -> None:

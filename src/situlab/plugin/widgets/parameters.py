@@ -4,7 +4,16 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QAbstractSpinBox, QCheckBox, QDoubleSpinBox, QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QAbstractSpinBox,
+    QCheckBox,
+    QDoubleSpinBox,
+    QFileDialog,
+    QLineEdit,
+    QStyle,
+    QVBoxLayout,
+    QWidget,
+)
 from superqt import QCollapsible
 
 from situlab.model.method import NO_PARENT, Method, Parameter
@@ -21,7 +30,7 @@ class _Number(QDoubleSpinBox):
         super().__init__(keyboardTracking=False)
         self._parameter = parameter
         low, high = parameter.low or 0, parameter.high or 1e6
-        self.setDecimals(0 if parameter.type is int else 2)
+        self.setDecimals(0 if parameter.type is int else 4 if "pixel" in parameter.name else 2)
         self.setSingleStep(1 if parameter.type is int else 0.05 if high <= 1 else 0.5)
         self.setRange(low - self.singleStep() * (parameter.default is None), high)
         self.setSpecialValueText("auto" if parameter.default is None else "")
@@ -33,6 +42,20 @@ class _Number(QDoubleSpinBox):
         return None if self.value() < (self._parameter.low or 0) else self._parameter.type(self.value())
 
 
+class _File(QLineEdit):
+    """A path, with a button that browses for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        icon = self.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
+        self.addAction(icon, QLineEdit.ActionPosition.TrailingPosition).triggered.connect(self._browse)
+
+    def _browse(self) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Choose the file")[0]:
+            self.setText(path)
+            self.editingFinished.emit()
+
+
 class ParameterForm(QWidget, Generic[M]):
     """Shows the few parameters that matter, and folds the rest away."""
 
@@ -41,9 +64,7 @@ class ParameterForm(QWidget, Generic[M]):
     def __init__(self, kind: type[M]) -> None:
         super().__init__()
         self.kind = kind
-        self.fields: dict[str, Any] = {
-            parameter.name: self._field(parameter) for parameter in kind.parameters()
-        }
+        self.fields: dict[str, Any] = {parameter.name: self._field(parameter) for parameter in kind.parameters()}
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(text_label(kind.summary()))
@@ -68,7 +89,10 @@ class ParameterForm(QWidget, Generic[M]):
         elif parameter.type is bool:
             field = QCheckBox(checked=parameter.default)
             field.toggled.connect(self.changed)
-        elif parameter.type in (str, Path):
+        elif parameter.type is Path:
+            field = _File()
+            field.editingFinished.connect(self.changed)
+        elif parameter.type is str:
             field = QLineEdit(str(parameter.default or ""))
             field.editingFinished.connect(self.changed)
         else:

@@ -35,15 +35,11 @@ class QualityWidget(WorkPanel):
         self.label_key = Choice()
         self._lister = self.new_runner()
         self.score_button = button("Score all segmentations", self.score)
-        self.table = QTableWidget(
-            editTriggers=QAbstractItemView.EditTrigger.NoEditTriggers, minimumHeight=150
-        )
+        self.table = QTableWidget(editTriggers=QAbstractItemView.EditTrigger.NoEditTriggers, minimumHeight=150)
         self.table.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.table.verticalHeader().hide()
-        self.overlay = QCheckBox(
-            "Show it on the tissue: red is misplaced", checked=self.session.purity_wanted
-        )
+        self.overlay = QCheckBox("Show it on the tissue: red is misplaced", checked=self.session.purity_wanted)
         self.map_form = ParameterForm(PurityMap)
         self.stack(
             form(
@@ -80,17 +76,13 @@ class QualityWidget(WorkPanel):
         return Path(text).expanduser() if (text := self.reference.text().strip()) else None
 
     def _pick_reference(self) -> None:
-        if path := QFileDialog.getOpenFileName(
-            self, "Choose a single-cell reference", filter="AnnData (*.h5ad)"
-        )[0]:
+        if path := QFileDialog.getOpenFileName(self, "Choose a single-cell reference", filter="AnnData (*.h5ad)")[0]:
             self.reference.setText(path)
             self._list_columns()
 
     def _list_columns(self) -> None:
         if path := self._reference_path():
-            self._lister.start(
-                lambda _: label_columns(path), lambda names: self.label_key.offer((n, n) for n in names)
-            )
+            self._lister.start(lambda _: label_columns(path), lambda names: self.label_key.offer((n, n) for n in names))
 
     def _on_bad_reference(self, message: str, _error: Exception) -> None:
         self.label_key.offer([])
@@ -104,14 +96,10 @@ class QualityWidget(WorkPanel):
 
         def finish(_scores: object) -> None:
             self.session.update_results()
-            self.status.say(
-                "" if work.manifest.reference else "Choose a single-cell reference to see the purity."
-            )
+            self.status.say("" if work.manifest.reference else "Choose a single-cell reference to see the purity.")
 
         self.runner.start(
-            lambda monitor: score_segmentations(
-                work, path, label_key, purity_map=purity_map, monitor=monitor
-            ),
+            lambda monitor: score_segmentations(work, path, label_key, purity_map=purity_map, monitor=monitor),
             finish,
         )
 
@@ -124,8 +112,7 @@ class QualityWidget(WorkPanel):
             for j, text in enumerate(texts):
                 self.table.setItem(i, j, item := QTableWidgetItem(text))
                 item.setTextAlignment(
-                    Qt.AlignmentFlag.AlignVCenter
-                    | (Qt.AlignmentFlag.AlignRight if j else Qt.AlignmentFlag.AlignLeft)
+                    Qt.AlignmentFlag.AlignVCenter | (Qt.AlignmentFlag.AlignRight if j else Qt.AlignmentFlag.AlignLeft)
                 )
         if header:
             self.table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)

@@ -25,16 +25,12 @@ class SectionWidget(Panel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
         self.data = QLineEdit(placeholderText="A folder or a table")
-        self.image = QLineEdit(
-            placeholderText="The folder's own", toolTip=tip("The TIFF that goes with a table.")
-        )
+        self.image = QLineEdit(placeholderText="The folder's own", toolTip=tip("The TIFF that goes with a table."))
         self.pixel_size = QDoubleSpinBox(
             decimals=5, maximum=20, singleStep=0.05, suffix=" µm", specialValueText="from the files"
         )
         self.units = Choice([("from the column names", None), ("µm", "um"), ("pixels", "px")])
-        self.workspace = QLineEdit(
-            placeholderText="In your data folder", toolTip=tip("The folder for the results.")
-        )
+        self.workspace = QLineEdit(placeholderText="In your data folder", toolTip=tip("The folder for the results."))
         self.open_button = button("Open", self._open_typed)
         self.details = QCollapsible("Image, units and workspace")
         self.details.setDuration(0)
@@ -81,9 +77,7 @@ class SectionWidget(Panel):
         self._on_opened()
         self._on_shown()
 
-    def open(
-        self, data: str | Path, workspace: Path | None = None, options: OpenOptions | None = None
-    ) -> None:
+    def open(self, data: str | Path, workspace: Path | None = None, options: OpenOptions | None = None) -> None:
         """Show the image at once, and the transcripts when they are indexed."""
         options = options or OpenOptions()
         self.data.setText(str(data))
@@ -140,9 +134,7 @@ class SectionWidget(Panel):
             self.open(table)
 
     def _pick_image(self) -> None:
-        if image := QFileDialog.getOpenFileName(self, "Choose the image", filter="TIFF (*.tif *.tiff *.btf)")[
-            0
-        ]:
+        if image := QFileDialog.getOpenFileName(self, "Choose the image", filter="TIFF (*.tif *.tiff *.btf)")[0]:
             self.image.setText(image)
 
     def _pick_workspace(self) -> None:
@@ -156,9 +148,7 @@ class SectionWidget(Panel):
 
     def _on_opened(self) -> None:
         work = self.session.work
-        lines = (
-            [work.source.name, *summary_lines(work.source, work.transcripts.census)] if work else [_WELCOME]
-        )
+        lines = [work.source.name, *summary_lines(work.source, work.transcripts.census)] if work else [_WELCOME]
         self.summary.setText("\n".join(lines))
         self.summary.setToolTip(tip(f"Results are kept in {work.path}") if work else "")
         self.genes.fill()
@@ -174,11 +164,7 @@ class SectionWidget(Panel):
             ]
         )
         self.cells.choose(session.shown.name if session.shown else None)
-        columns = (
-            []
-            if session.table is None
-            else [name for name in session.table if name not in _NOT_FOR_COLOURING]
-        )
+        columns = [] if session.table is None else [name for name in session.table if name not in _NOT_FOR_COLOURING]
         self.colouring.offer([("outlines only", None), *((name, name) for name in columns)])
         self.colouring.choose(session.column)
         self.legend.clear()

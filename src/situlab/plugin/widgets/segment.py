@@ -2,9 +2,12 @@
 
 import math
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
+from napari.layers import Labels
 from pydantic import ValidationError
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit
@@ -14,8 +17,17 @@ from situlab.model.geometry import Box, Grid
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
 from situlab.numerics.raster import fill_outlines
+from situlab.pipeline.importing import Import, import_labels
 from situlab.pipeline.recipe import recipe_for
-from situlab.pipeline.running import Preview, estimate_cost, is_long_run, preview_method, run_method
+from situlab.pipeline.registry import SEGMENTERS
+from situlab.pipeline.running import (
+    Preview,
+    estimate_cost,
+    fit_method,
+    is_long_run,
+    preview_method,
+    run_method,
+)
 from situlab.plugin import layers
 from situlab.plugin.frame import placement, view_box
 from situlab.plugin.widgets.panel import (
@@ -30,7 +42,9 @@ from situlab.plugin.widgets.panel import (
     tip,
 )
 from situlab.plugin.widgets.parameters import ParameterForm
-from situlab.segment.registry import SEGMENTERS
+from situlab.plugin.writer import layer_image
+from situlab.segment.expand import Expand
+from situlab.segment.optimal import OptimalExpand
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -48,9 +62,7 @@ def _preview_box(view: Box, bounds: Box) -> tuple[Box, bool]:
         (box.y0 + box.y1) / 2,
         math.sqrt(_LARGEST_PREVIEW_UM2 / box.area) / 2,
     )
-    return Box(
-        x - box.width * shrink, y - box.height * shrink, x + box.width * shrink, y + box.height * shrink
-    ), False
+    return Box(x - box.width * shrink, y - box.height * shrink, x + box.width * shrink, y + box.height * shrink), False
 
 
 class SegmentWidget(WorkPanel):
@@ -66,12 +78,18 @@ class SegmentWidget(WorkPanel):
         self.preview: Preview | None = None
         self.name = QLineEdit(toolTip=tip("The name that the result is kept under."))
         self.run_button = button("Run on whole section", self.run)
+        self.curves_button = button("Show the curves…", self.show_curves, "Plot how far each type's transcripts reach.")
+        self.layer_button = button(
+            "Import the selected layer", self.import_layer, "Import the labels layer that is selected."
+        )
         self.forecaster = self.new_runner()
         self.forecast = text_label()
         recipe = button("Save recipe…", self._pick_recipe, "Save these settings for `situlab run --recipe`.")
         self.stack(
             form({"Method": self.method}),
             *self.forms.values(),
+            self.curves_button,
+            self.layer_button,
             heading("Try"),
             self.live,
             self.preview_status,
@@ -120,6 +138,8 @@ class SegmentWidget(WorkPanel):
     def _on_method(self) -> None:
         for name, parameters in self.forms.items():
             parameters.setVisible(name == self.method.currentData())
+        self.curves_button.setVisible(self.method.currentData() == OptimalExpand.name)
+        self.layer_button.setVisible(self.method.currentData() == Import.name)
         self._on_results()
         self._pause.start()
         self._update_forecast()
@@ -186,18 +206,46 @@ class SegmentWidget(WorkPanel):
         if shown := layers.ours(viewer, "preview"):
             shown[0].translate, shown[0].data, shown[0].editable = placement(grid)["translate"], raster, False
         else:
-            settings = placement(grid) | layers.tag("preview") | {"name": "preview", "opacity": 0.9}
+            settings = placement(grid) | layers.tag("preview") | {"name": "preview"} | layers.outline_style()
             layers.add(viewer, layers.LayerData(raster, settings, "labels")).contour = 1
 
     def _chosen_name(self, work: Workspace) -> str:
         return self.name.text().strip() or work.free_name(self.method.currentData())
 
     def run(self) -> None:
-        work = self.session.work
-        if not work or not (method := self.current_method()):
-            return
-        name = self._chosen_name(work)
+        if (work := self.session.work) and (method := self.current_method()):
+            name = self._chosen_name(work)
+            self._keep(lambda monitor: run_method(work, method, name, monitor=monitor))
 
+    def import_layer(self) -> None:
+        work, layer = self.session.work, self.session.viewer.layers.selection.active
+        if not work or not isinstance(layer, Labels):
+            self.status.say("Select a labels layer in the layer list first.", problem=True)
+            return
+        name = self.name.text().strip() or work.free_name(layer.name.strip()[:90])
+        data, attributes, _ = layer.as_layer_data_tuple()
+        self._keep(lambda monitor: import_labels(work, layer_image(data, attributes), name, monitor=monitor))
+
+    def show_curves(self) -> None:
+        from situlab.plugin.widgets.curves import CurvesDialog
+
+        def show(expansions: Any) -> None:
+            self.curves = CurvesDialog(expansions, self)
+            self.curves.chosen.connect(self._apply_distance)
+            self.curves.show()
+
+        if (work := self.session.work) and (method := self.current_method()):
+            self.runner.start(lambda monitor: fit_method(work, method, monitor=monitor), show)
+
+    def _apply_distance(self, distance_um: float | None) -> None:
+        if distance_um is not None:
+            fields = self.forms[Expand.name].fields
+            fields["nuclei"].choose(self.forms[OptimalExpand.name].fields["nuclei"].currentData())
+            fields["distance_um"].setValue(distance_um)
+        self.method.choose(OptimalExpand.name if distance_um is None else Expand.name)
+        self.run()
+
+    def _keep(self, job: Callable[[Monitor], Segmentation]) -> None:
         def finish(cells: Segmentation) -> None:
             self._hidden = None
             self.live.setChecked(False)
@@ -205,10 +253,10 @@ class SegmentWidget(WorkPanel):
             self.session.update_results(cells.name)
             self.status.say(
                 f"Kept as “{cells.name}”: {cells.n_cells:,} cells with {cells.assigned_fraction:.0%} of the "
-                "transcripts. Compare it in Quality."
+                "transcripts. Compare it in Quality.\n" + "\n".join(cells.report)
             )
 
-        self.runner.start(lambda monitor: run_method(work, method, name, monitor=monitor), finish)
+        self.runner.start(job, finish)
 
     def _pick_recipe(self) -> None:
         if path := QFileDialog.getSaveFileName(self, "Save the recipe", "recipe.toml", "Recipes (*.toml)")[0]:

@@ -67,9 +67,7 @@ def pair_up(
     slots = np.flatnonzero(nearest >= 0)
     slots = slots[group_order(nearest.ravel()[slots], len(cells))[0]]
     cell, point = nearest.ravel()[slots], (slots // n_nearest).astype(np.int32)
-    dx, dy = (
-        (v[point] - cells[name][cell]).astype(np.float32) for v, name in ((points.x, "x"), (points.y, "y"))
-    )
+    dx, dy = ((v[point] - cells[name][cell]).astype(np.float32) for v, name in ((points.x, "x"), (points.y, "y")))
     bonus, share = np.zeros((2, len(cell)), np.float32)
     edge = np.maximum(edges.ravel()[slots], 0)
     return Pairs(

@@ -50,11 +50,7 @@ def _fit_shape(cell: Any, own: Pairs, tissue: Tissue, tuning: Tuning) -> None:
         share, x, y, z = own.share[p], own.dx[p], own.dy[p], own.depth[p]
         size += share
         beyond += share - share / (f32(1) + exp2(power * log2(own.edge[p] / halo)))
-        far = (
-            a * (x - last_x) * (x - last_x)
-            + b * (x - last_x) * (y - last_y)
-            + c * (y - last_y) * (y - last_y)
-        )
+        far = a * (x - last_x) * (x - last_x) + b * (x - last_x) * (y - last_y) + c * (y - last_y) * (y - last_y)
         w = share / (f32(1) + (far * far) * (far * far))
         core, sx, sy, sz = core + w, sx + w * x, sy + w * y, sz + w * z
         sxx, sxy, syy = sxx + w * x * x, sxy + w * x * y, syy + w * y * y
@@ -63,9 +59,7 @@ def _fit_shape(cell: Any, own: Pairs, tissue: Tissue, tuning: Tuning) -> None:
 
     # One damped Newton step on the log of the halo, which is drawn towards the usual one.
     usual = tissue.scale_um * tuning.founded_halo if founded else tissue.halo_um
-    slope = (
-        power * beyond - size * _halo_area(cell, power)[1] + tuning.halo_prior * math.log(usual / cell.halo)
-    )
+    slope = power * beyond - size * _halo_area(cell, power)[1] + tuning.halo_prior * math.log(usual / cell.halo)
     step = min(max(slope / (1.5 * size + tuning.halo_prior), -0.4), 0.4)
     cell.halo = min(max(cell.halo * math.exp(step), 0.3), 3 * tissue.scale_um)
 
@@ -193,9 +187,7 @@ def _score(
         in_cloud = (cloud[p] + floor * in_halo) / (one + floor)
         place = halo_share * log2(in_halo) + ellipse_share * log2(in_ellipse) + cloud_share * log2(in_cloud)
         off = z - mean_depth - tilt_x * x - tilt_y * y
-        place += depth_weight * (
-            depth_peak + tail * log2((one + z * z * in_section) / (one + off * off * in_cell))
-        )
+        place += depth_weight * (depth_peak + tail * log2((one + z * z * in_section) / (one + off * off * in_cell)))
         gene = log2(genes[p])
         density[p] = exp2(place + gene + own.bonus[p])
         claim[p] = exp2(sharpness * place + gene + own.bonus[p])

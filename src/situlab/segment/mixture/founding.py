@@ -45,8 +45,7 @@ def _try_founder(
             distance2 = (points.x[i] - x) ** 2 + (points.y[i] - y) ** 2
             if distance2 < radius**2 and i != founder:
                 ratio = f32(
-                    trial_density(distance2, points.depth[i], points.depth[founder], tissue, tuning)
-                    / explained[i]
+                    trial_density(distance2, points.depth[i], points.depth[founder], tissue, tuning) / explained[i]
                 )
                 ratios[n], near[n] = ratio, i
                 n += 1
@@ -103,11 +102,7 @@ def _separation(one: Any, other: Any, genes_gain: float, has_depth: bool) -> flo
     volume = math.log(xx * yy - xy**2)
     volume -= a * math.log(one.xx * one.yy - one.xy**2) + b * math.log(other.xx * other.yy - other.xy**2)
     if has_depth:
-        joint = (
-            a * one.depth_variance
-            + b * other.depth_variance
-            + a * b * (one.mean_depth - other.mean_depth) ** 2
-        )
+        joint = a * one.depth_variance + b * other.depth_variance + a * b * (one.mean_depth - other.mean_depth) ** 2
         volume += math.log(joint) - a * math.log(one.depth_variance) - b * math.log(other.depth_variance)
     return genes_gain + size * (volume / 2 + a * math.log(a) + b * math.log(b))
 
@@ -145,8 +140,6 @@ def weigh_founded(
             # Of two alike, the one with a nucleus stays, or else the larger.
             if contact[j] > 0.02 * cells[k].size and (cells[j].founder < 0 or cells[j].size > cells[k].size):
                 genes_gain = evidence[k].max() + evidence[j].max() - (evidence[k] + evidence[j]).max()
-                stays[k] &= (
-                    _separation(cells[k], cells[j], genes_gain, tissue.depth_um > 0) >= tuning.separation_gain
-                )
+                stays[k] &= _separation(cells[k], cells[j], genes_gain, tissue.depth_um > 0) >= tuning.separation_gain
             contact[j] = 0
     return stays

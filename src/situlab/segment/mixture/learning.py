@@ -36,9 +36,7 @@ def _bin_counts(scene: Scene, n_genes: int) -> sparse.csr_array:
 def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, seed: int) -> Tissue:
     """Alternate between the cells of the sample windows and what they have in common."""
     tuning = scenes[0].tuning
-    totals = sum(np.bincount(scene.points.gene, minlength=n_genes) for scene in scenes) + np.full(
-        n_genes, 0.5
-    )
+    totals = sum(np.bincount(scene.points.gene, minlength=n_genes) for scene in scenes) + np.full(n_genes, 0.5)
     frequency = totals / totals.sum()
     bins = np.concatenate([_occupied_bins(scene) for scene in scenes])
     has_nuclei = sum(scene.n_nuclei for scene in scenes) >= 5
@@ -46,9 +44,7 @@ def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, s
 
     def profiles(counts: list[sparse.csr_array]) -> Profiles:
         stacked = sparse.csr_array(sparse.vstack(counts))
-        return learn_profiles(
-            stacked, frequency, n_types=tuning.n_types, smoothing=tuning.profile_smoothing, seed=seed
-        )
+        return learn_profiles(stacked, frequency, n_types=tuning.n_types, smoothing=tuning.profile_smoothing, seed=seed)
 
     def refit(tissue: Tissue, n_rounds: int) -> Tissue:
         for _ in range(n_rounds):
@@ -61,16 +57,12 @@ def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, s
             cells = [scene.cells[: scene.n_nuclei if has_nuclei else None] for scene in scenes]
             cells = [some[some["size"] >= 3] for some in cells]
             halo_um = _median([some["halo"] for some in cells], tissue.halo_um)
-            radius_um = _median(
-                [2 * (c["xx"] * c["yy"] - c["xy"] ** 2) ** 0.25 for c in cells], tissue.scale_um
-            )
+            radius_um = _median([2 * (c["xx"] * c["yy"] - c["xy"] ** 2) ** 0.25 for c in cells], tissue.scale_um)
             tissue = tissue._replace(
                 scale_um=scale_um or float(np.clip(radius_um, *SCALE_RANGE_UM)),
                 halo_um=tissue.halo_um if scale_um else halo_um,
                 cell_size=_median([some["size"] for some in cells], 0),
-                depth_variance=_median([some["depth_variance"] for some in cells], 0.8)
-                if has_nuclei
-                else 0.8,
+                depth_variance=_median([some["depth_variance"] for some in cells], 0.8) if has_nuclei else 0.8,
                 background=(level * loose / loose.sum() / frequency).astype(np.float32),
             )
         return tissue._replace(depth_variance=max(tissue.depth_variance, 0.05))

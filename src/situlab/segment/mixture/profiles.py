@@ -20,11 +20,7 @@ def _seed_types(counts: sparse.csr_array, n_types: int, rng: np.random.Generator
         gaps = np.maximum(1 - likeness.max(axis=1, initial=0), 1e-6) ** 2 * totals
         trials = rng.choice(len(totals), 4, p=gaps / gaps.sum())
         tried = units @ units[trials].toarray().T
-        best = (
-            (np.maximum(tried, likeness.max(axis=1, initial=0)[:, None]) * totals[:, None])
-            .sum(axis=0)
-            .argmax()
-        )
+        best = (np.maximum(tried, likeness.max(axis=1, initial=0)[:, None]) * totals[:, None]).sum(axis=0).argmax()
         likeness = np.column_stack([likeness, tried[:, best]])
     for _ in range(5):
         centres = units.T @ (np.eye(n_types)[likeness.argmax(axis=1)] * np.sqrt(totals)[:, None])

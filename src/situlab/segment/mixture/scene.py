@@ -74,9 +74,7 @@ class Scene:
         points = self.points = self.points._replace(depth=self.depth_um / np.float32(tissue.depth_um or 1))
         self.cells["halo"] = tissue.halo_um
         limit_um = NUCLEUS_REACH * tissue.scale_um
-        pairs, nearest = pair_up(
-            points, self.cells, self._reach, limit_um=limit_um, n_nearest=self.tuning.n_candidates
-        )
+        pairs, nearest = pair_up(points, self.cells, self._reach, limit_um=limit_um, n_nearest=self.tuning.n_candidates)
         nucleus = points.nucleus[pairs.point]
         inside = nucleus == pairs.cell + 1
         pairs.share[:] = np.where(nucleus > 0, inside, 0.7 * nearest * (pairs.edge < tissue.halo_um))
@@ -93,17 +91,13 @@ class Scene:
 
     def background(self, tissue: Tissue) -> np.ndarray:
         """The density, at each transcript, of those that no cell is to have."""
-        return (
-            tissue.background[self.points.gene] + np.float32(self.tuning.stray_share) * self.points.crowding
-        )
+        return tissue.background[self.points.gene] + np.float32(self.tuning.stray_share) * self.points.crowding
 
     def settle(self, tissue: Tissue, n_rounds: int, *, free: bool = False) -> None:
         background = self.background(tissue)
         for _ in range(n_rounds):
             self.check()
-            self.explained, self._evidence = update(
-                self.cells, self.pairs, tissue, self.tuning, free, background
-            )
+            self.explained, self._evidence = update(self.cells, self.pairs, tissue, self.tuning, free, background)
 
     def found_cells(self, tissue: Tissue) -> None:
         """Try new cells where transcripts are poorly explained, and keep those that earn their place."""
@@ -112,9 +106,7 @@ class Scene:
         born = np.zeros(len(founders), CELL)
         born["founder"], born["x"], born["y"] = founders, points.x[founders], points.y[founders]
         born["halo"] = tuning.founded_halo * tissue.scale_um
-        new, _ = pair_up(
-            points, born, None, limit_um=_FOUNDER_REACH * tissue.scale_um, n_nearest=_FOUNDED_CANDIDATES
-        )
+        new, _ = pair_up(points, born, None, limit_um=_FOUNDER_REACH * tissue.scale_um, n_nearest=_FOUNDED_CANDIDATES)
         density = trial_density(new.edge**2, new.depth, points.depth[founders][new.cell], tissue, tuning)
         density *= sizes[new.cell] * tissue.profiles.enrichment[new.gene, types[new.cell]]
         new.share[:] = density / (density + self.explained[new.point])

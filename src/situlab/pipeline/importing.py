@@ -1,0 +1,180 @@
+"""Importing another program's segmentation, so that it can be compared with ours."""
+
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import field_validator
+
+from situlab.export.labels import LabelImage, write_tiff
+from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.geometry import BLOCK_UM, Box, blocks_in
+from situlab.model.method import Segmenter, parameter
+from situlab.model.monitor import Monitor
+from situlab.model.section import Section, Transcripts
+from situlab.model.window import Patch, Window
+from situlab.pipeline.given import MARGIN_UM, Given
+from situlab.pipeline.running import run_method
+from situlab.readers.foreign import find_assignments, read_assignments, read_geojson, read_label_file
+from situlab.readers.images import is_tiff
+from situlab.readers.table import is_table
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+_ENOUGH_MATCHES = 5000
+
+
+def _position_codes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (x.view(np.uint32).astype(np.uint64) << np.uint64(32)) | y.view(np.uint32)
+
+
+class _Lookup:
+    """Finds a transcript's cell by a code that identifies it."""
+
+    def __init__(self, codes: np.ndarray, cells: np.ndarray, code_of: Callable[[Transcripts], np.ndarray]) -> None:
+        order = np.argsort(codes, kind="stable")
+        self._codes, self._cells, self._code_of = codes[order], cells[order], code_of
+
+    def find(self, points: Transcripts) -> tuple[np.ndarray, np.ndarray]:
+        codes = self._code_of(points)
+        rows = np.searchsorted(self._codes, codes).clip(max=len(self._codes) - 1)
+        return rows, self._codes[rows] == codes
+
+    def __call__(self, points: Transcripts) -> np.ndarray:
+        rows, found = self.find(points)
+        return self._cells[rows] * found
+
+
+def _check_overlap(path: Path, box: Box, section: Section) -> None:
+    bounds = section.bounds
+    if box.clip(bounds.pad(BLOCK_UM)).area < box.area / 2:
+        raise SitulabError(
+            f"{path} spans x {box.x0:,.0f} to {box.x1:,.0f} and y {box.y0:,.0f} to {box.y1:,.0f} µm, mostly outside the "
+            f"section, which spans x {bounds.x0:,.0f} to {bounds.x1:,.0f} and y {bounds.y0:,.0f} to {bounds.y1:,.0f}. "
+            "Check its units and pixel size."
+        )
+
+
+class Import(Segmenter):
+    """Bring in another program's cells, to compare them with the rest.
+
+    It takes a label image (TIFF or NPY), outlines (GeoJSON), or assigned transcripts: Baysor's or proseg's
+    output folder, or a table with a column `cell`, `label` or `assignment`. A table's rows are matched to the
+    section's transcripts by exact position, or else by `transcript_id`. Cells keep their own ids as `cell_id`.
+    """
+
+    name: ClassVar[str] = "import"
+    title: ClassVar[str] = "Import a segmentation"
+    fit_uses: ClassVar[tuple[str, ...]] = ("file", "file_units", "file_pixel_um")
+
+    file: Path | None = parameter(
+        None, "File", "A label image, a GeoJSON file, a table, or Baysor's or proseg's output."
+    )
+    file_units: Literal["auto", "um", "px"] = parameter(
+        "auto",
+        "Coordinates",
+        "The unit of a GeoJSON file's or a table's positions, unless it is µm or the file says.",
+    )
+    file_pixel_um: float | None = parameter(
+        None,
+        "Pixel size",
+        "The side of the file's pixels. By default its own, or that of the section's image.",
+        ge=0.01,
+        le=20,
+    )
+
+    @field_validator("file")
+    @classmethod
+    def _make_absolute(cls, file: Path | None) -> Path | None:
+        return file and file.expanduser().resolve()
+
+    def _path(self) -> Path:
+        if not self.file:
+            raise MissingAnswer("Name the file to import (--file).")
+        if not self.file.exists():
+            raise SitulabError(f"{self.file} does not exist. Check the path.")
+        return find_assignments(self.file)
+
+    def files(self) -> list[Path]:
+        path = self._path()
+        return sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+
+    def margin_um(self, model: Any) -> float:
+        return 0 if model is None else MARGIN_UM
+
+    def blocks(self, section: Section, model: Given | None) -> np.ndarray:
+        return np.vstack([section.transcripts.blocks, *([model.blocks] if model else [])])
+
+    def _um_per_unit(self, units: str, section: Section) -> float:
+        pixel_um = self.file_pixel_um or (section.image.pixel_um if section.image else None)
+        if units == "px" and not pixel_um:
+            raise MissingAnswer(
+                f"The positions in {self.file} are pixels of unknown size. Give it in µm (--file-pixel-um)."
+            )
+        return pixel_um if units == "px" and pixel_um else 1.0
+
+    def fit(self, windows: Iterable[Window]) -> Given:
+        windows, path = iter(windows), self._path()
+        first = next(windows)
+        section = first.section
+        if is_tiff(path) or path.suffix.lower() == ".npy":
+            masks = read_label_file(path, pixel_um=self.file_pixel_um, image=section.image)
+            _check_overlap(path, masks.grid.box, section)
+            return Given(blocks_in(masks.grid.box), masks=masks)
+        if is_table(path):
+            return self._match_table(path, chain([first], windows), section)
+        if not path.name.lower().removesuffix(".gz").endswith((".json", ".geojson")):
+            raise SitulabError(f"{path} cannot be imported. Give a TIFF or NPY of labels, a GeoJSON file, or a table.")
+        outlines, stated = read_geojson(path)
+        if not (units := stated if self.file_units == "auto" else self.file_units):
+            raise MissingAnswer(
+                f"{path} does not say whether it is in µm or in pixels. Give the units (--file-units um, or px); "
+                "QuPath writes pixels."
+            )
+        outlines = replace(outlines, xy=outlines.xy * np.float32(self._um_per_unit(units, section)))
+        _check_overlap(path, Box(*outlines.xy.min(0).tolist(), *outlines.xy.max(0).tolist()), section)
+        return Given(np.unique(outlines.boxes()[:, :2] // BLOCK_UM, axis=0).astype(np.int64), outlines=outlines)
+
+    def _match_table(self, path: Path, windows: Iterable[Window], section: Section) -> Given:
+        table = read_assignments(path, um_per_unit=self._um_per_unit(self.file_units, section))
+        # Positions come first, since some programs number the transcripts afresh.
+        lookups = []
+        if table.xy and len(table.cell):
+            lookups.append(_Lookup(_position_codes(*table.xy), table.cell, lambda p: _position_codes(p.x, p.y)))
+        if table.transcript_id is not None:
+            lookups.append(_Lookup(table.transcript_id, table.cell, lambda points: points.id))
+        needed = min(_ENOUGH_MATCHES, min(len(table.cell), section.transcripts.block_sizes.sum()) / 5)
+        matches = np.zeros(len(lookups))
+        for window in windows:
+            matches += [lookup.find(window.transcripts)[1].sum() for lookup in lookups]
+            if matches.max(initial=0) > needed:
+                return Given(np.zeros((0, 2), np.int64), keys_of=lookups[matches.argmax()], ids=table.ids)
+        raise SitulabError(
+            f"The rows of {path} match {matches.max(initial=0):,.0f} of this section's transcripts, by position or by id. "
+            "Check that it was made from this section, and its units (--file-units)."
+        )
+
+    def apply(self, window: Window, model: Given) -> Patch:
+        return model.patch(window)
+
+
+def import_labels(work: Workspace, image: LabelImage, name: str, *, monitor: Monitor | None = None) -> Segmentation:
+    """Import labels that are in memory, such as a napari layer's. A copy stays in the workspace's `imports`."""
+    monitor = monitor or Monitor()
+    file = work.path / "imports" / f"{uuid.uuid4().hex[:8]}.ome.tif"
+    file.parent.mkdir(exist_ok=True)
+    try:
+        write_tiff(image, file, monitor)
+        return run_method(work, Import(file=file), name, monitor=monitor)
+    except MissingAnswer as error:
+        file.unlink()
+        raise SitulabError(
+            f"{image.name} has no pixel size, and another shape than the image. Give it a scale in µm."
+        ) from error
+    except BaseException:
+        file.unlink(missing_ok=True)
+        raise

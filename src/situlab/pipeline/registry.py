@@ -1,0 +1,17 @@
+"""The segmentation methods, by name, in the order that forms and help pages list them."""
+
+from situlab.model.method import Segmenter
+from situlab.pipeline.importing import Import
+from situlab.segment.assign import Assign
+from situlab.segment.bins import Bins
+from situlab.segment.cellpose import Cellpose
+from situlab.segment.clustermap import ClusterMap
+from situlab.segment.expand import Expand
+from situlab.segment.nuclei import Nuclei
+from situlab.segment.optimal import OptimalExpand
+from situlab.segment.watershed import Watershed
+
+SEGMENTERS: dict[str, type[Segmenter]] = {
+    method.name: method
+    for method in (Assign, Expand, OptimalExpand, Nuclei, Watershed, Cellpose, ClusterMap, Bins, Import)
+}

@@ -1,0 +1,128 @@
+"""Cellpose 4, which is an optional extra."""
+
+import threading
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import tee
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from situlab.model.errors import SitulabError, reading
+from situlab.model.geometry import Grid
+from situlab.model.method import NO_PARENT, Segmenter, parameter
+from situlab.model.window import Patch, Window
+from situlab.segment.stain import StainRange, channel_parameter, fit_range, patch_from_raster, read_stain
+
+_REPOSITORY = "mouseland/cellpose-sam"
+_PUBLISHED = ("cpsam", "cpsam_v2")
+_DIAMETER_PX = 30
+_BLANK = 0.15
+
+# The network uses all the cores, or the one GPU, so tiles take turns.
+_turn = threading.Lock()
+
+
+def _find_weights(model: str) -> Path:
+    """Cellpose would replace an unknown name by its default, and its downloader turns off certificate checks."""
+    if model not in _PUBLISHED:
+        if not Path(model).is_file():
+            raise SitulabError(
+                f"There is no Cellpose model {model!r}. Name {' or '.join(_PUBLISHED)}, or your own model's file."
+            )
+        return Path(model).resolve()
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(_REPOSITORY, model))
+    except Exception as error:
+        raise SitulabError(
+            f"The Cellpose model {model} could not be downloaded from Hugging Face ({_REPOSITORY}). Check the "
+            "connection, or download it elsewhere and name the file as the model."
+        ) from error
+
+
+@lru_cache(1)
+def load_model(model: str, version: tuple[str, ...]) -> Any:
+    """Load a model once in each process, on a GPU if there is one. `version` tells a retrained file from the old."""
+    try:
+        from cellpose.models import CellposeModel
+    except ImportError as error:
+        raise SitulabError("Cellpose is not installed. Install situlab's `cellpose` extra, or use `nuclei`.") from error
+    import torch
+
+    weights = _find_weights(model)
+    gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
+    with reading(weights, "a Cellpose 4 model"):
+        return CellposeModel(gpu=gpu, pretrained_model=str(weights), use_bfloat16=gpu)
+
+
+class Cellpose(Segmenter):
+    """Find nuclei or whole cells with Cellpose 4. It is an extra, and a whole slide needs a GPU.
+
+    The model is loaded once. Brightness is scaled once for the whole slide, so that a preview predicts the
+    full run, and blank tiles are skipped.
+    """
+
+    name: ClassVar[str] = "cellpose"
+    title: ClassVar[str] = "Cellpose"
+    reads_image: ClassVar[bool] = True
+    stable_keys: ClassVar[bool] = False
+    heavy: ClassVar[bool] = True
+    fit_uses: ClassVar[tuple[str, ...]] = ("model", "channel", "second_channel")
+
+    model: str = parameter("cpsam", "Model", f"{' or '.join(_PUBLISHED)}, or the file of your own model.")
+    channel: str | None = channel_parameter()
+    second_channel: str = parameter(
+        NO_PARENT, "Second channel", "A membrane or cytoplasm stain, to find whole cells.", role="channel"
+    )
+    diameter_um: float = parameter(8.0, "Diameter", "The diameter of a typical object.", ge=3, le=60)
+    flow_threshold: float = parameter(
+        0.4, "Flow threshold", "Raise it to keep more ill-shaped objects.", ge=0, le=3, advanced=True
+    )
+    cellprob_threshold: float = parameter(
+        0.0, "Probability threshold", "Lower it for more and larger objects.", ge=-6, le=6, advanced=True
+    )
+
+    def files(self) -> list[Path]:
+        return [] if self.model in _PUBLISHED else [_find_weights(self.model)]
+
+    def margin_um(self, model: Any) -> float:
+        return 0 if model is None else 2.1 * self.diameter_um
+
+    def _channels(self) -> list[str | None]:
+        return [self.channel] if self.second_channel == NO_PARENT else [self.channel, self.second_channel]
+
+    def _load(self) -> Any:
+        return load_model(self.model, self.file_stamps())
+
+    def fit(self, windows: Iterable[Window]) -> list[StainRange]:
+        with _turn:
+            self._load()
+        channels = self._channels()
+        return [fit_range(copy, channel) for copy, channel in zip(tee(windows, len(channels)), channels, strict=True)]
+
+    def apply(self, window: Window, model: list[StainRange]) -> Patch:
+        box = window.box.clip(window.section.bounds)
+        if min(box.width, box.height) < self.diameter_um:
+            return Patch.empty(len(window.transcripts))
+        grid = Grid.covering(box, self.diameter_um / _DIAMETER_PX)
+        stains = [
+            span.scale(read_stain(window.section, channel, grid))
+            for span, channel in zip(model, self._channels(), strict=True)
+        ]
+        if max(stain.max() for stain in stains) < _BLANK:
+            return Patch.empty(len(window.transcripts))
+        with _turn:
+            network = self._load()
+            with network.net.register_forward_pre_hook(lambda *_: window.check()):
+                labels = network.eval(
+                    np.dstack(stains),
+                    channel_axis=2,
+                    normalize=False,
+                    batch_size=8 if network.gpu else 1,
+                    flow_threshold=self.flow_threshold,
+                    cellprob_threshold=self.cellprob_threshold,
+                )[0]
+        return patch_from_raster(window, labels.astype(np.uint32), grid, least_area_um2=0)

@@ -1,0 +1,155 @@
+"""Nuclei grown by the distance that suits their cell type."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from situlab.model.errors import SitulabError
+from situlab.model.method import Segmenter, parameter
+from situlab.model.window import Patch, Window
+from situlab.segment.expand import grow_nuclei, nuclei_of, nuclei_parameter
+from situlab.segment.mixture.profiles import learn_profiles
+from situlab.segment.mixture.state import Profiles
+from situlab.segment.turnover import Turnover, find_turnover
+
+_SAMPLE_TRANSCRIPTS = 2_000_000
+_MOST_WINDOWS = 150
+_LEAST_OF_TYPE = 5000
+_LEAST_BACKGROUND = 200
+_FARTHEST_UM = 60
+
+
+@dataclass(frozen=True)
+class Expansions:
+    """The curves of each learned type. A type with under 5,000 transcripts has None."""
+
+    profiles: Profiles
+    curves: list[Turnover | None]
+
+    @property
+    def overall_um(self) -> float | None:
+        """The mean distance of the types whose curves cross."""
+        found = [curve.expansion_um for curve in self.curves if curve and curve.expansion_um is not None]
+        return float(np.mean(found)) if found else None
+
+    def lines(self) -> list[str]:
+        def distance(um: float | None) -> str:
+            return "no crossing" if um is None else f"{um:.1f} µm"
+
+        return [f"{c.name}: {distance(c.expansion_um)}" for c in self.curves if c] + [
+            f"Overall: {distance(self.overall_um)}"
+        ]
+
+
+def _nuclear_counts(window: Window) -> sparse.csr_array:
+    nuclei, n_genes = nuclei_of(window), len(window.section.transcripts.genes)
+    entries = np.ones(len(nuclei.labels)), (nuclei.labels, window.transcripts.gene)
+    return sparse.csr_array(entries, shape=(nuclei.n_cells + 1, n_genes))[1:]
+
+
+def _types(counts: sparse.csr_array, profiles: Profiles) -> np.ndarray:
+    return (counts @ profiles.log_enrichment + profiles.log_abundance).argmax(axis=1)
+
+
+class OptimalExpand(Segmenter):
+    """Grow each nucleus as far as the transcripts around its type still resemble it more than the background.
+
+    This is the optimal expansion of Marco Salas et al. 2025. Types are learned from the nuclei's own counts,
+    and named by their top genes. The background is what lies beyond the search distance of every nucleus, taken
+    over the whole section. A nucleus's radius is that of a disc of its area.
+    """
+
+    name: ClassVar[str] = "optimal"
+    title: ClassVar[str] = "Expand nuclei by cell type"
+    fit_uses: ClassVar[tuple[str, ...]] = ("search_um", "n_types", "margin")
+
+    nuclei: str | None = nuclei_parameter()
+    n_types: int = parameter(6, "Types", "How many cell types to learn.", ge=1, le=30)
+    search_um: float = parameter(
+        10.0, "Search distance", "Transcripts farther from every nucleus are the background.", ge=2, le=30
+    )
+    fallback_um: float = parameter(
+        5.0,
+        "Without a crossing",
+        "The distance for rare types, and those whose curves never cross.",
+        ge=0,
+        le=30,
+    )
+    margin: float = parameter(
+        0.0,
+        "Margin",
+        "The curves count as crossed when they come this close. The paper's code uses 0.1.",
+        ge=0,
+        le=1,
+        advanced=True,
+    )
+
+    def margin_um(self, model: Any) -> float:
+        return self.search_um + 8 if model is None else 24 + 2 * float(self.distances(model).max())
+
+    def distances(self, model: Expansions) -> np.ndarray:
+        found = (curve.expansion_um if curve else None for curve in model.curves)
+        return np.array([self.fallback_um if um is None else um for um in found])
+
+    def fit(self, windows: Iterable[Window]) -> Expansions:
+        sample: list[Window] = []
+        for window in windows:
+            sample.append(window)
+            if len(sample) == _MOST_WINDOWS or sum(len(w.transcripts) for w in sample) >= _SAMPLE_TRANSCRIPTS:
+                break
+        genes = sample[0].section.transcripts.genes
+        counts = [_nuclear_counts(window) for window in sample]
+        every = sparse.csr_array(sparse.vstack(counts))
+        frequency = (every.sum(axis=0) + 0.5) / (every.sum() + 0.5 * len(genes))
+        profiles = learn_profiles(every, frequency, n_types=self.n_types, smoothing=0.03, seed=0)
+        n_types = len(profiles.log_abundance)
+
+        rings = np.zeros((n_types, _FARTHEST_UM + 1, len(genes)), np.int32)
+        nuclear, background = np.zeros((n_types, len(genes))), np.zeros(len(genes))
+        radii, radius_types = [], []
+        for window, own in zip(sample, counts, strict=True):
+            points, nuclei, types = window.transcripts, nuclei_of(window), _types(own, profiles)
+            labels = grow_nuclei(window, np.full(nuclei.n_cells, self.search_um)).labels
+            area, x, y = nuclei.measure(points)
+            core = window.core.contains(points.x, points.y)
+            background += np.bincount(points.gene[core & (labels == 0)], minlength=len(genes))
+            rows = np.flatnonzero(core & (labels > 0))
+            cell, gene = labels[rows] - 1, points.gene[rows]
+            ring = np.rint(np.hypot(points.x[rows] - x[cell], points.y[rows] - y[cell])).astype(int)
+            np.add.at(rings, (types[cell], ring.clip(max=_FARTHEST_UM), gene), 1)
+            np.add.at(nuclear, (types[cell], gene), nuclei.labels[rows] > 0)
+            whole = window.core.contains(x, y)
+            radii.append(np.sqrt(area[whole] / np.pi))
+            radius_types.append(types[whole])
+        if background.sum() < _LEAST_BACKGROUND:
+            raise SitulabError(
+                f"Only {background.sum():.0f} transcripts lie over {self.search_um:g} µm from every nucleus, too few to "
+                "describe the background. Lower the search distance (--search-um)."
+            )
+
+        def curve(kind: int) -> Turnover | None:
+            own = np.concatenate(radii)[np.concatenate(radius_types) == kind]
+            if rings[kind].sum() < _LEAST_OF_TYPE or not len(own):
+                return None
+            telling = np.argsort(-nuclear[kind] * profiles.log_enrichment[:, kind], kind="stable")[:2]
+            name = ", ".join(genes[gene] for gene in telling)
+            return find_turnover(
+                name,
+                rings[kind],
+                (nuclear[kind], background),
+                nucleus_radius_um=float(np.median(own)),
+                margin=self.margin,
+            )
+
+        return Expansions(profiles, [curve(kind) for kind in range(n_types)])
+
+    def report(self, model: Expansions) -> list[str]:
+        return model.lines()
+
+    def apply(self, window: Window, model: Expansions) -> Patch:
+        distances = self.distances(model)[_types(_nuclear_counts(window), model.profiles)]
+        patch = grow_nuclei(window, distances)
+        return Patch(patch.labels, patch.keys, patch.outlines, columns={"expansion_um": distances})
