@@ -74,7 +74,7 @@ def run(
     /,
     *,
     workspace: WorkOption = None,
-    recipe: Annotated[Path | None, Parameter(help="A TOML recipe, as the Segment widget saves.")] = None,
+    recipe: Annotated[Path | None, Parameter(help="A TOML recipe, as the Segment widget saves; or `paper`.")] = None,
     reference: Reference = None,
     label_key: LabelKey = None,
     replace: Replace = False,

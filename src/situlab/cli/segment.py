@@ -41,7 +41,8 @@ def _command(kind: type[Segmenter]) -> Callable[..., None]:
             announce_cost(work, method, computing.compute, monitor)
             cells = run_method(work, method, name, replace=replace, compute=computing.compute, monitor=monitor)
         print(
-            f"{cells.name}: {cells.n_cells:,} cells with {cells.assigned_fraction:.0%} of the transcripts, in {work.path}"
+            f"{cells.name}: {cells.n_cells:,} cells with {cells.assigned_fraction:.0%} of the transcripts, "
+            f"in {work.path}"
         )
         for line in cells.report:
             print(line)

@@ -5,6 +5,7 @@ several tiles see is recognised by its key, and takes its outline from the tile 
 transcript counts twice, and no cell is cut or doubled.
 """
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def _segment_tile(plan: Plan[Segmenter], box: Box, monitor: Monitor) -> dict[str
     if len(points):
         rows, columns = Grid(BLOCK_UM, 0, 0, (0, 0)).locate(points.x, points.y)
         cuts = [0, *np.flatnonzero((np.diff(rows) != 0) | (np.diff(columns) != 0)) + 1, len(points)]
-        for start, stop in zip(cuts, cuts[1:], strict=False):
+        for start, stop in pairwise(cuts):
             block = f"{columns[start]}_{rows[start]}"
             arrays[f"label.{block}"] = patch.labels[start:stop].astype(np.uint32)
             if patch.confidence is not None:

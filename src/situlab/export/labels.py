@@ -50,7 +50,9 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
     def encoded(level: int) -> Iterator[bytes]:
         for _, _, labels in image.tiles(level, monitor):
             padding = [(0, _TILE - side) for side in labels.shape]
-            yield (bytes(imagecodecs.deflate_encode(np.pad(labels, padding), level=3)) if labels.any() else blank)
+            yield (
+                bytes(imagecodecs.deflate_encode(np.pad(labels, padding).tobytes(), level=3)) if labels.any() else blank
+            )
 
     pixel_um, box, n_levels = image.grid.pixel_um, image.grid.box, image.grid.n_levels
     physical = {

@@ -1,13 +1,16 @@
 """Logarithms and powers, good to about four digits, that the compiler can apply to eight values at once."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
-f32 = np.float32
+# Typed loosely, since numba mixes it freely with Python's floats.
+f32: Any = np.float32
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def log2(x: float) -> np.float32:
+def log2(x: float) -> float:
     """The base-2 logarithm of a positive number. Zero gives -127."""
     bits = f32(x).view(np.int32)
     m = np.int32((bits & 0x007FFFFF) | 0x3F800000).view(np.float32) - f32(1)
@@ -16,7 +19,7 @@ def log2(x: float) -> np.float32:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def exp2(x: float) -> np.float32:
+def exp2(x: float) -> float:
     """Two to the power of `x`, which is held between -100 and 100."""
     held = min(max(f32(x), f32(-100)), f32(100))
     whole = np.floor(held)

@@ -50,7 +50,7 @@ def _trace(raster: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     height, width = raster.shape
     step_x, step_y = (1, 0, -1, 0), (0, 1, 0, -1)
     top_walked = np.zeros(raster.shape, np.bool_)
-    labels, sizes, xy = [0][:0], [0][:0], [0][:0]
+    labels, sizes, xy = [raster[0, 0]][:0], [0][:0], [0][:0]  # Empty lists whose type numba knows.
     for first_y in range(1, height - 1):
         for first_x in range(1, width - 1):
             label = raster[first_y, first_x]
@@ -80,7 +80,7 @@ def _trace(raster: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 if x == first_x and y == first_y and heading == 0:
                     break
             if turns > 0:
-                labels.append(np.int64(label))
+                labels.append(label)
                 sizes.append((len(xy) - start) // 2)
             else:  # The rim of a hole.
                 del xy[start:]
@@ -105,9 +105,8 @@ def nearest_labels(raster: np.ndarray, reach: float | np.ndarray) -> np.ndarray:
 
     `reach` is one distance, or one for each label from 0.
     """
-    return _nearest_labels(
-        raster, np.full(int(raster.max(initial=0)) + 1, reach, float) if np.isscalar(reach) else reach
-    )
+    each = reach if isinstance(reach, np.ndarray) else np.full(int(raster.max(initial=0)) + 1, reach, float)
+    return _nearest_labels(raster, each)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -95,7 +95,8 @@ def export_result(
     result = work[name]
     if not isinstance(result, Segmentation) and not (isinstance(result, Map) and to == "transcripts"):
         raise SitulabError(
-            f"The {result.kind} {name!r} cannot be written as `{to}`. Name a segmentation: {', '.join(work.segmentations)}."
+            f"The {result.kind} {name!r} cannot be written as `{to}`. "
+            f"Name a segmentation: {', '.join(work.segmentations)}."
         )
     if to == "transcripts" and not len(work.transcripts):
         raise SitulabError("This section has no transcripts to write. Open it with its table.")

@@ -53,9 +53,9 @@ def _check_overlap(path: Path, box: Box, section: Section) -> None:
     bounds = section.bounds
     if box.clip(bounds.pad(BLOCK_UM)).area < box.area / 2:
         raise SitulabError(
-            f"{path} spans x {box.x0:,.0f} to {box.x1:,.0f} and y {box.y0:,.0f} to {box.y1:,.0f} µm, mostly outside the "
-            f"section, which spans x {bounds.x0:,.0f} to {bounds.x1:,.0f} and y {bounds.y0:,.0f} to {bounds.y1:,.0f}. "
-            "Check its units and pixel size."
+            f"{path} spans x {box.x0:,.0f} to {box.x1:,.0f} and y {box.y0:,.0f} to {box.y1:,.0f} µm, mostly outside "
+            f"the section, which spans x {bounds.x0:,.0f} to {bounds.x1:,.0f} and y {bounds.y0:,.0f} to "
+            f"{bounds.y1:,.0f}. Check its units and pixel size."
         )
 
 
@@ -154,8 +154,8 @@ class Import(Segmenter):
             if matches.max(initial=0) > needed:
                 return Given(np.zeros((0, 2), np.int64), keys_of=lookups[matches.argmax()], ids=table.ids)
         raise SitulabError(
-            f"The rows of {path} match {matches.max(initial=0):,.0f} of this section's transcripts, by position or by id. "
-            "Check that it was made from this section, and its units (--file-units)."
+            f"The rows of {path} match {matches.max(initial=0):,.0f} of this section's transcripts, by position or "
+            "by id. Check that it was made from this section, and its units (--file-units)."
         )
 
     def apply(self, window: Window, model: Given) -> Patch:

@@ -84,18 +84,26 @@ def _attach(work: Workspace, source: Source) -> Workspace:
     return Workspace(work.path)
 
 
-def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> Workspace:
+def create_workspace(source: Source, path: Path, monitor: Monitor) -> Workspace:
+    """Index a section's transcripts into a new workspace."""
+
     def index(folder: Path) -> None:
         batches = read_transcripts(source.table, monitor) if source.table else None
         build_index(batches, folder, image_box=source.image.grid.box if source.image else None, monitor=monitor)
 
+    # Another process may have got there first, with other data.
+    return _attach(Workspace.create(path, source, index=index, monitor=monitor), source)
+
+
+def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> Workspace:
     existed = path.exists()
-    work = _attach(Workspace.create(path, source, index=index, monitor=monitor), source)
+    work = create_workspace(source, path, monitor)
     try:
         import_vendor(work, compute=compute, monitor=monitor)
     except SitulabError:
         # A damaged vendor file will be copied again, and the workspace would then refuse it as changed.
-        if not monitor.cancelled:
+        made = [cells for cells in work.segmentations.values() if cells.provenance.origin.method != "vendor"]
+        if not monitor.cancelled and not compute.scheduler and not made:
             for entry in list(path.iterdir()) if existed else [path]:
                 if not entry.name.startswith("."):
                     remove(entry)

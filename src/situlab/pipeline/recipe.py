@@ -50,7 +50,7 @@ def default_recipe(work: Workspace) -> Recipe:
     return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT)})
 
 
-def _parse_step(values: dict[str, Any]) -> tuple[str, Segmenter]:
+def _parse_step(values: dict[str, Any], folder: Path) -> tuple[str, Segmenter]:
     method = str(values.pop("method", "")).strip().lower()
     if method not in SEGMENTERS:
         raise SitulabError(f"Each [[segment]] needs a method, one of: {', '.join(SEGMENTERS)}. Found {method!r}.")
@@ -58,12 +58,16 @@ def _parse_step(values: dict[str, Any]) -> tuple[str, Segmenter]:
     if unknown := values.keys() - SEGMENTERS[method].model_fields.keys():
         known = ", ".join(SEGMENTERS[method].model_fields)
         raise SitulabError(f"`{method}` has no parameter {min(unknown)!r}. It has: {known}.")
+    for parameter in SEGMENTERS[method].parameters():
+        if parameter.type is Path and parameter.name in values:
+            values[parameter.name] = folder / str(values[parameter.name])
     return name, SEGMENTERS[method](**values)
 
 
 def load_recipe(path: str | Path) -> Recipe:
-    """Read a recipe, and check all of it. A relative path in it is taken from the recipe's own folder."""
-    path = Path(path).resolve()
+    """Read and check a recipe's file, or "paper", which ships. Paths in it start from its own folder."""
+    shipped = {file.stem: file for file in Path(__file__).with_name("recipes").glob("*.toml")}
+    path = shipped.get(str(path)) or Path(path).resolve()
     with reading(path, "a TOML recipe"):
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     tables = content.get("segment", [])
@@ -72,7 +76,7 @@ def load_recipe(path: str | Path) -> Recipe:
             raise SitulabError(f"A recipe has [[segment]] tables and a [score] table, but not {min(unknown)!r}.")
         if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise SitulabError("A recipe needs at least one [[segment]] table, in double brackets.")
-        steps = dict(_parse_step(table) for table in tables)
+        steps = dict(_parse_step(table, path.parent) for table in tables)
         if len(steps) < len(tables):
             raise SitulabError("Two of its segmentations have the same name. Give each its own.")
         reference = ReferenceFile.model_validate(content["score"]) if "score" in content else None

@@ -21,7 +21,8 @@ def dock_widgets(viewer: "napari.Viewer") -> dict[str, Any]:
     from qtpy.QtCore import Qt
     from qtpy.QtWidgets import QSizePolicy, QTabWidget
 
-    docks, widgets = [], {}
+    docks: list[Any] = []
+    widgets = {}
     for name in WIDGETS:
         dock, widgets[name] = viewer.window.add_plugin_dock_widget("situlab", name, tabify=bool(docks))
         dock.setWindowTitle(name)

@@ -40,5 +40,11 @@ def read_section(path: str) -> list[Any]:
 
 
 def read_demo() -> list[Any]:
-    # A sample, unlike a reader, says "no layers" with an empty list.
-    return [layer for layer in read_section("demo") if len(layer) > 1]
+    """The sample. napari wants a layer at once, so it gets the image, which the widgets then take over."""
+    from situlab.model.source import OpenOptions
+    from situlab.pipeline.opening import find_image
+    from situlab.plugin import layers
+
+    image = find_image("demo", OpenOptions())
+    found = read_section("demo")
+    return [tuple(layer) for layer in layers.stain_layers(image)] if image and len(found[0]) == 1 else found

@@ -55,9 +55,7 @@ class Session(QObject):
         self.transcripts = TranscriptView(viewer)
 
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
-        self._settle.timeout.connect(self.transcripts.refresh)
-        self._settle.timeout.connect(self._fade_outlines)
-        self._settle.timeout.connect(self.view_settled)
+        self._settle.timeout.connect(self.settle)
         camera = viewer.scene.camera
         for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
             event.connect(self._on_move)
@@ -140,6 +138,13 @@ class Session(QObject):
         if self.work and purity and not layers.ours(self.viewer, "map", purity.id):
             layers.add(self.viewer, layers.purity_layer(self.work, purity)).colorbar.visible = True
         self._only("map", purity.id if purity else None)
+
+    def settle(self) -> None:
+        """Catch up with the camera. This happens by itself when a pan or zoom pauses."""
+        self._settle.stop()
+        self.transcripts.refresh()
+        self._fade_outlines()
+        self.view_settled.emit()
 
     def _fade_outlines(self) -> None:
         """Zoomed out, outlines would hide the tissue. A layer whose opacity the user has set is left alone."""

@@ -40,7 +40,7 @@ class PurityMap(Mapper):
     def apply(self, window: Window, model: Typing, grid: Grid) -> np.ndarray:
         points, cells = window.transcripts, window.parents["cells"]
         types = np.append(UNTYPED, model.types[cells.keys - 1])[cells.labels]
-        counted = (types != UNTYPED) & model.misplaced.any(axis=0)[points.gene]
+        counted = (types != UNTYPED) & model.misplaced.sum(axis=0).astype(bool)[points.gene]
         sigma = self.width_um / self.pixel_um
         total, wrong = (
             ndimage.gaussian_filter(grid.histogram(points.x[rows], points.y[rows]), sigma, mode="constant", truncate=3)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -76,7 +77,8 @@ def read_label_file(path: Path, *, pixel_um: float | None, image: Image | None) 
     pixel_um = pixel_um or stated or (image.pixel_um if image and image.grid.shape == shape else None)
     if not pixel_um:
         raise MissingAnswer(
-            f"{path} does not state its pixel size, and has another shape than the image. Give it in µm (--file-pixel-um)."
+            f"{path} does not state its pixel size, and has another shape than the image. "
+            "Give it in µm (--file-pixel-um)."
         )
     return LabelFile(path, plane, Grid(pixel_um, round(origin[1] / pixel_um), round(origin[0] / pixel_um), shape))
 
@@ -87,7 +89,7 @@ def read_geojson(path: Path) -> tuple[Outlines, str | None]:
 
     with reading(path, "GeoJSON"), pa.input_stream(path) as stream:
         content = json.loads(stream.read())
-        head = content if isinstance(content, dict) else {"features": content}
+        head: Any = content if isinstance(content, dict) else {"features": content}
         items = head.get("features", head.get("geometries", [head]))
         kinds = [(item.get("properties") or {}).get("objectType", "cell") for item in items]
         # QuPath saves the regions that hold the cells beside them.

@@ -90,11 +90,9 @@ def describe_table(path: Path) -> tuple[TableFile, str | None]:
             f"{path} has no {what}. Its columns are: {', '.join(names[:20])}. Name them x_location, y_location "
             "and feature_name, or x, y and gene."
         )
-    for role, columns in found.items():
-        if len(columns) > 1:
-            raise SitulabError(
-                f"{path} has {len(columns)} columns for {role}: {', '.join(columns)}. Rename all but one."
-            )
+    for role, rivals in found.items():
+        if len(rivals) > 1:
+            raise SitulabError(f"{path} has {len(rivals)} columns for {role}: {', '.join(rivals)}. Rename all but one.")
     columns = {role: column for role, (column,) in found.items()}
     units = {unit for p, unit in _AXIS_UNITS.items() for axis in "xy" if p.format(axis) == plain_name(columns[axis])}
     if len(units) > 1:

@@ -136,7 +136,8 @@ class Assign(Segmenter):
         tissue = model.tissue
         background = float(tissue.background @ tissue.profiles.frequency)
         return [
-            f"Typical cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts. Background: {background:.3f} per µm²."
+            f"Typical cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts.",
+            f"Background: {background:.3f} per µm².",
         ]
 
     def apply(self, window: Window, model: Fitted) -> Patch:

@@ -1,5 +1,6 @@
 """Cellpose 4, which is an optional extra."""
 
+import sys
 import threading
 from collections.abc import Iterable
 from functools import lru_cache
@@ -43,19 +44,30 @@ def _find_weights(model: str) -> Path:
         ) from error
 
 
+def import_cellpose() -> Any:
+    """Cellpose's `models` module."""
+    # Triton, which only torch.compile needs, crashes on import beside the LLVM of Mesa's graphics drivers.
+    hidden = sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
+    try:
+        from cellpose import models
+    except ImportError as error:
+        raise SitulabError("Cellpose is not installed. Install situlab's `cellpose` extra, or use `nuclei`.") from error
+    finally:
+        if hidden:
+            del sys.modules["triton"]
+    return models
+
+
 @lru_cache(1)
 def load_model(model: str, version: tuple[str, ...]) -> Any:
     """Load a model once in each process, on a GPU if there is one. `version` tells a retrained file from the old."""
-    try:
-        from cellpose.models import CellposeModel
-    except ImportError as error:
-        raise SitulabError("Cellpose is not installed. Install situlab's `cellpose` extra, or use `nuclei`.") from error
+    models = import_cellpose()
     import torch
 
     weights = _find_weights(model)
     gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
     with reading(weights, "a Cellpose 4 model"):
-        return CellposeModel(gpu=gpu, pretrained_model=str(weights), use_bfloat16=gpu)
+        return models.CellposeModel(gpu=gpu, pretrained_model=str(weights), use_bfloat16=gpu)
 
 
 class Cellpose(Segmenter):
@@ -89,7 +101,7 @@ class Cellpose(Segmenter):
         return [] if self.model in _PUBLISHED else [_find_weights(self.model)]
 
     def margin_um(self, model: Any) -> float:
-        return 0 if model is None else 2.1 * self.diameter_um
+        return 0 if model is None else 1.85 * self.diameter_um
 
     def _channels(self) -> list[str | None]:
         return [self.channel] if self.second_channel == NO_PARENT else [self.channel, self.second_channel]

@@ -25,6 +25,17 @@ _FLAT = 0.01
 _SEARCH = 2.0
 
 
+class _Points(NamedTuple):
+    """The transcripts and then the DAPI points, sorted by `order` into buckets, with their neighbourhoods."""
+
+    order: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    buckets: Buckets
+    neighbours: np.ndarray
+    vectors: np.ndarray
+
+
 class Thresholds(NamedTuple):
     dapi: float | None
     neighbours: float
@@ -131,8 +142,7 @@ class ClusterMap(Segmenter):
         grid = Grid.covering(window.box, _DAPI_SPACING_UM)
         return ndimage.gaussian_filter(read_stain(window.section, None, grid), self.dapi_blur_um / grid.pixel_um), grid
 
-    def _points(self, window: Window, dapi: float | None) -> tuple[np.ndarray, ...]:
-        """The transcripts and then the DAPI points: the order that sorts them, and x, y, neighbours and vectors in it."""
+    def _points(self, window: Window, dapi: float | None) -> _Points:
         points, n_genes = window.transcripts, len(window.section.transcripts.genes)
         x, y = points.x.astype(float), points.y.astype(float)
         if dapi is not None and window.section.image:
@@ -145,7 +155,7 @@ class ClusterMap(Segmenter):
         genes[-1] = 0
         order, buckets = sort_into_buckets(x, y, self.radius_um / 3)
         gene = np.append(points.gene, np.full(len(x) - len(points), n_genes))[order]
-        return (
+        return _Points(
             order,
             x[order],
             y[order],
@@ -153,7 +163,7 @@ class ClusterMap(Segmenter):
             *_neighbourhoods(x[order], y[order], gene, buckets, genes.astype(np.float32), self.radius_um),
         )
 
-    def _scores(self, points: tuple[Any, ...], least_neighbours: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _scores(self, points: _Points, least_neighbours: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         _, x, y, buckets, counts, vectors = points
         # The published weight of 0.1 is for distances in pixels.
         density, denser, gap = _peaks(x, y, vectors, counts >= least_neighbours, buckets, self.radius_um, 0.1 * 0.2125)
@@ -167,12 +177,15 @@ class ClusterMap(Segmenter):
         if self.use_dapi and sample[0].section.image:
             dapi = float(threshold_otsu(np.concatenate([self._dapi(window)[0].ravel() for window in sample])))
         prepared = [self._points(window, dapi) for window in sample]
-        cores = [window.core.contains(*points[1:3]) for window, points in zip(sample, prepared, strict=True)]
-        counts = [p[4][core & (p[0] < len(w.transcripts))] for w, p, core in zip(sample, prepared, cores, strict=True)]
+        cores = [window.core.contains(points.x, points.y) for window, points in zip(sample, prepared, strict=True)]
+        counts = [
+            p.neighbours[core & (p.order < len(w.transcripts))]
+            for w, p, core in zip(sample, prepared, cores, strict=True)
+        ]
         neighbours = float(np.quantile(np.concatenate(counts), self.noise_share))
         scores = [self._scores(points, neighbours)[0][core] for points, core in zip(prepared, cores, strict=True)]
         # A point stands for the area of its neighbourhood, shared with its neighbours.
-        n_expected = sum((1 / points[4][core]).sum() for points, core in zip(prepared, cores, strict=True))
+        n_expected = sum((1 / points.neighbours[core]).sum() for points, core in zip(prepared, cores, strict=True))
         return Thresholds(dapi, neighbours, flattening_score(np.concatenate(scores), n_expected))
 
     def apply(self, window: Window, model: Thresholds) -> Patch:

@@ -74,14 +74,14 @@ class Nuclei(Segmenter):
 
     channel: str | None = channel_parameter()
     diameter_um: float = parameter(
-        7.0,
+        8.0,
         "Diameter",
         "The diameter of a typical nucleus. Raise it if nuclei are split, and lower it if they are merged.",
         ge=3,
         le=40,
     )
     threshold: float = parameter(
-        0.3,
+        0.25,
         "Threshold",
         "How sure a pixel must be. Lower it for larger and fainter nuclei.",
         ge=0.05,

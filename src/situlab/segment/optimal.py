@@ -126,8 +126,8 @@ class OptimalExpand(Segmenter):
             radius_types.append(types[whole])
         if background.sum() < _LEAST_BACKGROUND:
             raise SitulabError(
-                f"Only {background.sum():.0f} transcripts lie over {self.search_um:g} µm from every nucleus, too few to "
-                "describe the background. Lower the search distance (--search-um)."
+                f"Only {background.sum():.0f} transcripts lie over {self.search_um:g} µm from every nucleus, too few "
+                "to describe the background. Lower the search distance (--search-um)."
             )
 
         def curve(kind: int) -> Turnover | None:

@@ -78,7 +78,7 @@ def fit_range(windows: Iterable[Window], channel: str | None) -> StainRange:
         return StainRange(0, np.inf)
     dark, usual, rare = np.quantile(np.concatenate(samples), [0.02, 0.98, 0.9995]).tolist()
     # Where nuclei cover under 2% of the tissue, or none of it, the usual quantile would be background or noise.
-    least = max(30 * float(np.quantile(np.concatenate(noise), 0.25)), 1e-9)
+    least = max(45 * float(np.quantile(np.concatenate(noise), 0.25)), 1e-9)
     return StainRange(dark, dark + max(usual - dark, (rare - dark) / 3, least))
 
 

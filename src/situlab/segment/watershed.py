@@ -58,10 +58,10 @@ class Watershed(Segmenter):
         le=10,
         advanced=True,
     )
-    min_brightness: float = parameter(
+    min_contrast: float = parameter(
         0.15,
-        "Least brightness",
-        "Objects under this share of the slide's bright level are dropped. The paper's is 0.",
+        "Least contrast",
+        "Objects that exceed their background by under this share of the slide's range are dropped. The paper's is 0.",
         ge=0,
         le=1,
         advanced=True,
@@ -80,12 +80,15 @@ class Watershed(Segmenter):
         grid = Grid.covering(Grid.covering(box, _KERNEL_PX * _PIXEL_UM).box, _PIXEL_UM)
         raw = read_stain(window.section, self.channel, grid) if box.area else np.zeros(0, np.float32)
         scaled = model.scale(raw)
-        if not raw.size or raw.min() == raw.max() or scaled.max() <= self.min_brightness:
+        if not raw.size or raw.min() == raw.max() or scaled.max() <= self.min_contrast:
             return Patch.empty(len(window.transcripts))
         stain = np.clip(scaled / _WHITE, 0, 1)
         # scikit-image stretches its input and output to their own range, which must be the same in every tile.
-        stain[0, :2] = 0, 1
-        stain = exposure.equalize_adapthist(stain, _KERNEL_PX, clip_limit=0.01, nbins=256)
+        # A band of even ramps with one black pixel, out of the image's reach, sets both ends.
+        ramps = np.resize(np.linspace(0.01, 1, _KERNEL_PX, dtype=stain.dtype), (2 * _KERNEL_PX, grid.shape[1]))
+        stain = np.vstack([stain, stain[::-1][:_KERNEL_PX], ramps])
+        stain[-1, 0] = 0
+        stain = exposure.equalize_adapthist(stain, _KERNEL_PX, clip_limit=0.01, nbins=256)[: grid.shape[0]]
         stain = np.rint(255 * ndimage.gaussian_filter(stain, self.blur_um / _PIXEL_UM, mode="nearest")).astype(np.uint8)
         window.check()
         side = round(self.window_um / _PIXEL_UM)
@@ -96,7 +99,8 @@ class Watershed(Segmenter):
         distance = ndimage.distance_transform_edt(inside)
         peaks = inside & (distance == ndimage.maximum_filter(distance, 2 * _MARKER_SPACING_PX + 1))
         markers, n_markers = ndimage.label(peaks, np.ones((3, 3)))
-        labels = segmentation.watershed(-distance, markers, mask=inside, watershed_line=True)
+        # Brightness breaks the many ties, which would otherwise fall differently in each tile.
+        labels = segmentation.watershed(-distance - 1e-4 * scaled, markers, mask=inside, watershed_line=True)
 
         numbers = np.arange(n_markers + 1)
         mean = np.bincount(labels.ravel(), raw.ravel(), len(numbers)) / np.bincount(
@@ -104,7 +108,8 @@ class Watershed(Segmenter):
         ).clip(1)
         lowest = np.full(len(numbers), np.inf)
         np.minimum.at(lowest, labels.ravel(), _backgrounds(raw, labels == 0).ravel())
-        kept = (mean >= self.background_factor * np.nan_to_num(lowest, posinf=0)) & (
-            model.scale(mean) >= self.min_brightness
-        )
+        background = np.nan_to_num(lowest, posinf=0)
+        kept = mean >= self.background_factor * background
+        if self.min_contrast:
+            kept &= mean - background >= self.min_contrast * (model.bright - model.dark)
         return patch_from_raster(window, (numbers * kept).astype(np.uint32)[labels], grid, least_area_um2=0)

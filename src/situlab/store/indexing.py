@@ -89,7 +89,7 @@ def _spill(batches: Iterable[pa.RecordBatch], folder: Path, tally: Tally, cell_i
     with BatchWriter(folder / "scratch.arrow") as scratch, BatchWriter(folder / "excluded.arrow") as excluded:
         for batch in batches:
             feature, reason = tally.add(batch)
-            columns = {name: np.zeros(len(batch), dtype) for name, dtype in COLUMNS.items()}
+            columns: dict[str, np.ndarray] = {name: np.zeros(len(batch), dtype) for name, dtype in COLUMNS.items()}
             columns |= {n: batch[n].to_numpy() for n in ("id", "x", "y", "z", "nuclear") if n in batch.schema.names}
             columns["gene"] = feature
             if "cell" in batch.schema.names:

@@ -1,7 +1,9 @@
 """Rasters as OME-Zarr (version 0.4) pyramids, whose empty chunks take no space or time."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zarr
@@ -14,7 +16,8 @@ def create_pyramid(
 ) -> list[zarr.Array]:
     """Make the empty levels. Pixel (i, j) of a level stands for the 2 × 2 from (2i, 2j) in the one below."""
     group = zarr.open_group(path, mode="w", zarr_format=2)
-    levels, datasets = [], []
+    levels = []
+    datasets: list[Any] = []
     for level in range(grid.n_levels):
         pixel = grid.pixel_um * 2**level
         # OME-Zarr places the centre of the first pixel, and we its corner.
@@ -42,7 +45,7 @@ def create_pyramid(
 def shrink_values(levels: list[zarr.Array], chunks: Iterable[tuple[int, int]]) -> None:
     """Fill the upper levels with means that ignore NaN, above the given (row, column) chunks of the first."""
     side = levels[0].chunks[0]
-    for finer, coarser in zip(levels, levels[1:], strict=False):
+    for finer, coarser in pairwise(levels):
         chunks = {(row // 2, column // 2) for row, column in chunks}
         for row, column in chunks:
             top, left = row * side, column * side

@@ -85,7 +85,7 @@ class Tally:
             self._lacks_z |= not np.isfinite(axes[-1]).all()
             limits.check_coordinate(max(-self._low[:2].min(), self._high[:2].max()), "A transcript")
             if self._image_box:
-                self._n_on_image += np.count_nonzero(self._image_box.contains(axes[0], axes[1]))
+                self._n_on_image += int(np.count_nonzero(self._image_box.contains(axes[0], axes[1])))
         if "nuclear" in batch.schema.names:
             self._has_nuclei |= bool(batch["nuclear"].to_numpy().any())
         return feature, reason

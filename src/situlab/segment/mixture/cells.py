@@ -160,7 +160,7 @@ def _score(
     density: np.ndarray,
     claim: np.ndarray,
 ) -> None:
-    """The cell's `density` at each transcript, which competes with the background, and its `claim` against other cells."""
+    """The cell's `density` at each transcript, against the background; and its `claim`, against other cells."""
     total = tuning.halo_share + tuning.ellipse_share + free * tuning.cloud_share
     halo_share, ellipse_share = f32(tuning.halo_share / total), f32(tuning.ellipse_share / total)
     cloud_share = f32(free * tuning.cloud_share / total)

@@ -77,7 +77,7 @@ def propose_founders(
     gains, sizes, types = np.zeros(n, np.float32), np.zeros(n, np.float32), np.zeros(n, np.int32)
     ratios, near = np.empty(n, np.float32), np.empty(n, np.int64)
     for i in trials:
-        gains[i], sizes[i], types[i] = _try_founder(points, i, explained, tissue, tuning, ratios, near)
+        gains[i], sizes[i], types[i] = _try_founder(points, int(i), explained, tissue, tuning, ratios, near)
     spacing = tuning.birth_spacing * tissue.scale_um
     chosen = gains >= tuning.birth_gain
     for i in np.flatnonzero(chosen):
@@ -113,7 +113,7 @@ def weigh_founded(
 ) -> np.ndarray:
     """Which cells stay. One without a nucleus must explain its transcripts, and differ from its neighbours."""
     # For each transcript, the two cells with the largest shares.
-    top, shares = np.full((n_points, 2), -1, np.int32), np.zeros((n_points, 2), np.float32)
+    top, shares = np.full((n_points, 2), -1), np.zeros((n_points, 2), np.float32)
     for p in range(len(pairs.share)):
         i, share = pairs.point[p], pairs.share[p]
         if share > shares[i, 0]:
@@ -133,7 +133,7 @@ def weigh_founded(
             slot = int(top[i, 0] == k)
             if share > 0.02 and shares[i, slot] > 0.02:
                 if not contact[top[i, slot]]:
-                    rivals.append(np.int64(top[i, slot]))
+                    rivals.append(int(top[i, slot]))
                 contact[top[i, slot]] += share * shares[i, slot]
         stays[k] = gain >= tuning.survival_gain
         for j in rivals:

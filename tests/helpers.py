@@ -1,0 +1,73 @@
+"""Small inputs and measures that many tests use."""
+
+import hashlib
+import os
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+SITULAB = [sys.executable, "-m", "situlab"]
+
+
+def missing(what):
+    """Skip a test that lacks something. In CI nothing may be lacking."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def f1(label, truth):
+    """F1 over transcripts, after pairing cells one to one in order of overlap."""
+    label, truth = np.asarray(label), np.asarray(truth)
+    both = (label > 0) & (truth > 0)
+    used, matched, right = set(), set(), 0
+    for (a, b), n in pd.DataFrame({"a": label[both], "b": truth[both]}).value_counts().items():
+        if a not in used and b not in matched:
+            used.add(a)
+            matched.add(b)
+            right += n
+    return 2 * right / ((label > 0).sum() + (truth > 0).sum())
+
+
+def points_of(work):
+    return work.transcripts.read(work.section.bounds)
+
+
+def truth_of(work, folder):
+    """Each stored transcript's true cell."""
+    truth = pd.read_parquet(folder / "truth" / "transcripts.parquet").set_index("transcript_id").cell
+    return truth.loc[points_of(work).id].to_numpy()
+
+
+def scatter(n=300, size=(90, 60), origin=(0, 0), seed=0):
+    """A table with Xenium's columns."""
+    rng = np.random.default_rng(seed)
+    x, y = (rng.uniform(low, low + side, n).round(2) for low, side in zip(origin, size, strict=True))
+    genes = rng.choice(["EPCAM", "NEGR1", "NANOG", "NA", "7-Sep"], n)
+    return pd.DataFrame(
+        {"transcript_id": np.arange(n) + 2**60, "feature_name": genes, "x_location": x, "y_location": y}
+    )
+
+
+def write_image(path, pixels, pixel_um=None, channels=None, axes=None, **options):
+    metadata = {"PhysicalSizeX": pixel_um, "PhysicalSizeY": pixel_um} if pixel_um else {}
+    metadata |= {"Channel": {"Name": channels}} if channels else {}
+    metadata |= {"axes": axes} if axes else {}
+    tifffile.imwrite(path, pixels, ome=bool(metadata), metadata=metadata or None, photometric="minisblack", **options)
+    return path
+
+
+def open_table(folder, table, **options):
+    """Save a table in a new folder, and open it."""
+    import situlab
+
+    folder.mkdir(exist_ok=True)
+    table.to_parquet(folder / "table.parquet")
+    return situlab.open_section(folder / "table.parquet", folder / "work", **options)
+
+
+def contents(folder):
+    """A digest of every file in a folder, other than locks."""
+    files = (file for file in folder.rglob("*") if file.is_file() and file.parent.name != "locks")
+    return {file.relative_to(folder): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}

@@ -1,0 +1,65 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+from helpers import missing
+
+PATIENCE_MS = 240_000
+
+
+def _bench(qtbot, viewer, widgets):
+    """A viewer, its widgets by lower-case name, and a way to wait until all their work is done."""
+    session = widgets["Section"].session
+    runners = [
+        session.transcripts.runner,
+        widgets["Segment"].previewer,
+        *(widget.runner for widget in widgets.values()),
+    ]
+
+    def wait():
+        session.settle()
+        qtbot.waitUntil(lambda: not any(runner.busy for runner in runners), timeout=PATIENCE_MS)
+
+    def open_(*arguments):
+        widgets["Section"].open(*arguments)
+        wait()
+
+    return SimpleNamespace(
+        viewer=viewer, session=session, wait=wait, open=open_, **{n.lower(): w for n, w in widgets.items()}
+    )
+
+
+@pytest.fixture
+def model(qtbot):
+    """The widgets on a viewer with no canvas."""
+    from napari.components import ViewerModel
+
+    from situlab.plugin.widgets import export, quality, section, segment
+
+    viewer = ViewerModel()
+    kinds = (section.SectionWidget, segment.SegmentWidget, quality.QualityWidget, export.ExportWidget)
+    widgets = {kind.__name__.removesuffix("Widget"): kind(viewer) for kind in kinds}
+    for widget in widgets.values():
+        qtbot.addWidget(widget)
+    yield _bench(qtbot, viewer, widgets)
+    widgets["Section"].session.close()
+
+
+@pytest.fixture
+def viewer(qtbot):
+    """A real napari window."""
+    if os.environ.get("QT_QPA_PLATFORM") == "offscreen":
+        missing("a display or Xvfb")
+    import napari
+
+    viewer = napari.Viewer()
+    viewer.window.resize(1400, 850)
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def window(qtbot, viewer):
+    from situlab.plugin.launch import dock_widgets
+
+    return _bench(qtbot, viewer, dock_widgets(viewer))

@@ -1,0 +1,112 @@
+"""In a real napari window."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from helpers import f1, write_image
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtWidgets import QFileDialog
+from scipy import ndimage
+
+import situlab
+from situlab import Box
+from situlab.plugin import layers
+from situlab.plugin.frame import look_at, view_box
+from situlab.plugin.launch import dock_widgets
+
+
+def test_open_preview_run_score_and_export_on_real_tissue(window, qtbot, shared, tmp_path, monkeypatch):
+    def click(widget, target):
+        widget.parent().raise_()
+        qtbot.waitUntil(lambda: not target.visibleRegion().isEmpty())
+        qtbot.mouseClick(target, Qt.MouseButton.LeftButton, pos=QPoint(10, target.height() // 2))
+        window.wait()
+
+    window.section.data.setText(str(shared / "xenium_breast"))
+    window.section.workspace.setText(str(tmp_path / "work"))
+    window.section.details.expand(False)
+    click(window.section, window.section.open_button)
+    assert "186,146 transcripts of 313 genes" in window.section.summary.text()
+    assert "density" in window.section.genes.showing.text()
+    assert window.viewer.canvas.overlays.scale_bar.visible
+
+    look_at(window.viewer, Box(150, 150, 300, 300))
+    click(window.segment, window.segment.live)
+    assert "Showing all" in window.section.genes.showing.text()
+    preview = window.segment.preview
+    assert window.viewer.layers["preview"].data.any()
+
+    window.segment.name.setText("mine")
+    click(window.segment, window.segment.run_button)
+    cells = window.session.work["mine"]
+    assert f1(preview.patch.labels, cells.labels(preview.transcripts)) >= 0.99
+    assert [layer.name for layer in layers.ours(window.viewer, "cells") if layer.visible] == ["mine"]
+
+    window.quality.reference.setText(str(shared / "reference" / "breast_panel_genes.h5ad"))
+    qtbot.keyClick(window.quality.reference, Qt.Key.Key_Return)
+    qtbot.waitUntil(lambda: window.quality.label_key.currentData() == "celltype_major", timeout=60_000)
+    before = window.viewer.screenshot(flash=False)
+    click(window.quality, window.quality.score_button)
+    table = window.quality.table
+    purity = {table.item(row, 0).text(): float(table.item(row, 3).text()) for row in range(table.rowCount())}
+    assert purity["mine"] > purity["vendor"] + 0.1
+    assert (window.viewer.screenshot(flash=False) != before).any(axis=2).mean() > 0.5, "the purity map covers the view"
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "cells"), ""))
+    click(window.export, window.export.export_button)
+    data = anndata.read_h5ad(tmp_path / "cells.h5ad")
+    assert (data.n_obs, "cell_type" in data.obs) == (cells.n_cells, True)
+    assert all(widget.widget().minimumSizeHint().width() < 380 for widget in dock_widgets(window.viewer).values())
+
+
+@pytest.mark.parametrize("width_um", [60, 400, 900])
+def test_stain_cells_and_transcripts_are_drawn_in_the_same_place(window, qtbot, tmp_path, width_um):
+    # A square far from the origin of an image whose sides do not halve exactly.
+    mask = np.zeros((3001, 4507), np.uint8)
+    mask[2816:2880, 4352:4416] = 1
+    x, y = 4384 * 0.25, 2848 * 0.25
+    write_image(tmp_path / "dapi.tif", mask * 200 + 1, 0.25, tile=(512, 512), compression="zlib")
+    pd.DataFrame({"x_um": [x, 1, 1120], "y_um": [y, 1, 1], "gene": "A"}).to_csv(tmp_path / "t.csv")
+    np.save(tmp_path / "mask.npy", mask)
+    work = situlab.open_section(tmp_path)
+    situlab.run_method(work, situlab.Import(file=tmp_path / "mask.npy"))
+    window.open(work.path)
+    window.viewer.canvas.overlays.scale_bar.visible = False
+    window.viewer.layers["DAPI"].contrast_limits = (1, 201)
+    look_at(window.viewer, Box(x, y, x, y).pad(width_um / 2))
+    window.wait()
+    zoom, (height, width) = window.viewer.scene.camera.zoom, window.viewer.canvas.size
+    for name in ("DAPI", "import", "transcripts"):
+        for layer in window.viewer.layers:
+            layer.visible = layer.name == name
+        window.viewer.screenshot(flash=False)
+        qtbot.wait(50)
+        lit = window.viewer.screenshot(flash=False)[..., :3].max(axis=2) > 8
+        offset = np.array(ndimage.center_of_mass(lit)) + 0.5 - (height / 2, width / 2)
+        assert np.abs(offset).max() <= max(0.125 * zoom, 0.6), name
+
+
+def test_dropping_a_folder_opens_it_in_the_widgets(viewer, qtbot, tissue):
+    viewer.open(tissue, plugin="situlab")
+    session = dock_widgets(viewer)["Section"].session
+    qtbot.waitUntil(lambda: session.transcripts.picture is not None, timeout=120_000)
+    assert [layer.name for layer in viewer.layers] == ["DAPI", "transcript density", "transcripts", "vendor"]
+    assert view_box(viewer).union(session.work.section.bounds) == view_box(viewer)
+
+
+def test_the_sample_opens_with_its_reference(viewer, qtbot):
+    viewer.open_sample("situlab", "demo")
+    quality = dock_widgets(viewer)["Quality"]
+    qtbot.waitUntil(lambda: quality.label_key.currentData() == "cell_type", timeout=120_000)
+    assert "DAPI" in viewer.layers
+
+
+def test_save_layer_writes_the_exact_image_with_its_pixel_size(window, finished, tmp_path):
+    window.open(finished.path)
+    window.viewer.layers["assign"].save(str(tmp_path / "saved.ome.tif"), plugin="situlab")
+    exported = situlab.export_result(finished, "assign", tmp_path / "exported.ome.tif", to="tiff")
+    assert np.array_equal(tifffile.imread(tmp_path / "saved.ome.tif"), tifffile.imread(exported))
+    with tifffile.TiffFile(tmp_path / "saved.ome.tif") as tiff:
+        assert 'PhysicalSizeX="0.325"' in tiff.ome_metadata

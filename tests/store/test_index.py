@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import open_table, points_of, scatter
+from hypothesis import given
+from hypothesis import strategies as st
+
+import situlab
+from situlab.model.geometry import Box, Grid
+
+
+@pytest.fixture(scope="module")
+def spread(tmp_path_factory):
+    """Several regions, on both sides of the origin, read in several batches."""
+    table = scatter(20_000, size=(2500, 1400), origin=(-1100, -200))
+    table["cell_id"] = np.where(
+        np.arange(len(table)) % 3, (table.x_location // 50 + 100).astype(int).astype(str), "UNASSIGNED"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("situlab.readers.table._BATCH_ROWS", 3000)
+        return table, open_table(tmp_path_factory.mktemp("spread"), table)
+
+
+def test_every_transcript_keeps_its_id_gene_place_and_cell(spread):
+    table, work = spread
+    points = points_of(work)
+    rows = table.set_index("transcript_id").loc[points.id]
+    assert len(points) == len(table) == len(set(points.id))
+    assert np.array_equal(np.array(work.transcripts.genes)[points.gene], rows.feature_name)
+    assert np.array_equal(points.x, rows.x_location.astype("f4"))
+    names = np.append("UNASSIGNED", work["vendor"].table["cell_id"])
+    assert np.array_equal(names[work["vendor"].labels()], rows.cell_id)
+
+
+@given(st.floats(-1200, 1400), st.floats(-300, 1200), st.floats(0, 900), st.sampled_from([None, [0], [1, 4]]))
+def test_a_box_gives_exactly_the_transcripts_in_it(spread, x, y, side, genes):
+    work, box = spread[1], Box(x, y, x + side, y + side / 2)
+    every = points_of(work)
+    inside = box.contains(every.x, every.y) & np.isin(every.gene, genes or range(5))
+    some = work.transcripts.read(box, genes)
+    assert np.array_equal(some.id, every.id[inside])
+    assert np.array_equal(work["vendor"].labels(some), work["vendor"].labels()[inside])
+
+
+@pytest.mark.parametrize("bin_um", [2, 4, 8, 16, 64])
+@pytest.mark.parametrize("genes", [None, [3, 0]])
+def test_density_is_the_histogram_of_the_transcripts(spread, bin_um, genes):
+    every, grid = points_of(spread[1]), Grid.covering(Box(-700, -90, 1210, 1100), bin_um)
+    chosen = [every] if genes is None else [every.take(every.gene == gene) for gene in genes]
+    assert np.array_equal(spread[1].transcripts.density(grid, genes), [grid.histogram(p.x, p.y) for p in chosen])
+
+
+def test_counts_are_those_of_the_labels(spread):
+    table, work = spread
+    expected = pd.crosstab(table.cell_id, table.feature_name).drop("UNASSIGNED")
+    assert np.array_equal(work["vendor"].cells().to_df().loc[expected.index, expected.columns], expected)
+
+
+def test_controls_and_poor_rows_are_kept_apart_and_counted(tmp_path):
+    table = scatter(10).assign(qv=[40, 20, 19.9, 40, 5, 40, 40, 40, 40, 40])
+    table.loc[[3, 4], "feature_name"] = "NegControlProbe_00042"
+    table.loc[5, "feature_name"] = "BLANK_0006"
+    table.loc[6, "y_location"] = np.nan
+    table.loc[7, "feature_name"] = None
+    work = open_table(tmp_path, table)
+    assert work.transcripts.census.dropped == {"low_quality": 1, "control": 3, "no_gene": 1, "no_position": 1}
+    assert sorted(points_of(work).id - 2**60) == [0, 1, 8, 9]
+    assert sorted(pd.read_feather(work.path / "section" / "excluded.arrow").id - 2**60) == [2, 3, 4, 5, 6, 7]
+
+
+def test_too_many_genes_or_too_wide_a_section_is_refused(tmp_path):
+    with pytest.raises(situlab.SitulabError, match="more than 65,000 different names"):
+        open_table(tmp_path / "a", scatter(70_000).assign(feature_name=[f"g{n}" for n in range(70_000)]))
+    with pytest.raises(situlab.SitulabError, match="limit is 250 mm"):
+        open_table(tmp_path / "b", scatter(origin=(3e5, 0)))
+    assert not list(tmp_path.glob("*/work"))
