@@ -16,20 +16,21 @@ RECIPE = '[[segment]]\nmethod = "nuclei"\n\n[[segment]]\nmethod = "assign"\nnucl
 
 
 def time_index(bundle, work):
-    """Seconds for pyarrow to read the table, and for situlab to index it, both from a warm file cache."""
+    """Seconds for pyarrow to read the table, and for situlab to index it, each at the best of three tries."""
     from situlab.model.monitor import Monitor
     from situlab.model.source import OpenOptions
     from situlab.pipeline.opening import create_workspace, find_source
 
     source = find_source(bundle, OpenOptions())
-    for _ in range(2):
+    reading = indexing = float("inf")
+    for _ in range(3):
         start = time.perf_counter()
         pq.read_table(source.table.path, columns=list(source.table.columns.values()))
-        reading = time.perf_counter() - start
-    start = time.perf_counter()
-    create_workspace(source, work, Monitor())
-    indexing = time.perf_counter() - start
-    shutil.rmtree(work)
+        reading = min(reading, time.perf_counter() - start)
+        start = time.perf_counter()
+        create_workspace(source, work, Monitor())
+        indexing = min(indexing, time.perf_counter() - start)
+        shutil.rmtree(work)
     print(
         f"pyarrow reads in {reading:.2f} s; indexed in {indexing:.2f} s, {indexing / reading:.1f} times that",
         flush=True,

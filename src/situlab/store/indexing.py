@@ -1,12 +1,15 @@
 """Copying a transcript table into block order, in bounded memory.
 
-The first pass spills each batch, split by region, to a scratch file. The second gathers one region at a
+The first pass spills each batch, split by region, to scratch files. The second gathers one region at a
 time, orders it by block, and counts its genes for the zoomed-out view.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TypeVar
 
 import numba
 import numpy as np
@@ -19,6 +22,9 @@ from situlab.store.density import REGION_UM, write_region
 from situlab.store.files import BatchWriter, gather, read_batches, write_table
 from situlab.store.tally import Census, Tally
 from situlab.store.transcripts import COLUMNS
+
+T = TypeVar("T")
+Columns = dict[str, np.ndarray]
 
 _BLOCKS_PER_SIDE = REGION_UM // BLOCK_UM
 _REGIONS_PER_SIDE = 512  # Spans the coordinate limit in both directions.
@@ -82,29 +88,70 @@ def sort_ids(ids: pa.Array) -> pa.Array:
     return ids.take(pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")]))
 
 
-def _spill(batches: Iterable[pa.RecordBatch], folder: Path, tally: Tally, cell_ids: _CellIds) -> dict[int, list[int]]:
-    """The first pass. Returns the scratch file's batch numbers for each region."""
-    pieces = defaultdict(list)
+def _ahead(items: Iterable[T]) -> Generator[T]:
+    """The items, each made on another thread while the last is being used."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, source, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, source, None)
+            yield item
+
+
+def _squares(columns: Columns, order: np.ndarray, starts: np.ndarray) -> dict[int, Columns]:
+    """The rows of each occupied square."""
+    ordered = {name: values.take(order) for name, values in columns.items()}
+    spans = {square: slice(starts[square], starts[square + 1]) for square in np.flatnonzero(np.diff(starts)).tolist()}
+    return {square: {name: values[span] for name, values in ordered.items()} for square, span in spans.items()}
+
+
+def _split_batch(batch: pa.RecordBatch, tally: Tally, cell_ids: _CellIds) -> tuple[Columns, dict[int, Columns]]:
+    """A batch's excluded rows, and its usable ones by region."""
+    feature, reason = tally.add(batch)
+    columns: Columns = {name: np.zeros(len(batch), dtype) for name, dtype in COLUMNS.items()}
+    columns |= {name: batch[name].to_numpy() for name in ("id", "x", "y", "z", "nuclear") if name in batch.schema.names}
+    columns["gene"] = feature
+    if "cell" in batch.schema.names:
+        columns["vendor_cell"] = cell_ids.add(batch["cell"])
+    apart = np.flatnonzero(reason)
+    excluded = {name: columns[name][apart] for name in ("id", "x", "y", "z")}
     first = (-_REGIONS_PER_SIDE // 2,) * 2
-    with BatchWriter(folder / "scratch.arrow") as scratch, BatchWriter(folder / "excluded.arrow") as excluded:
-        for batch in batches:
-            feature, reason = tally.add(batch)
-            columns: dict[str, np.ndarray] = {name: np.zeros(len(batch), dtype) for name, dtype in COLUMNS.items()}
-            columns |= {n: batch[n].to_numpy() for n in ("id", "x", "y", "z", "nuclear") if n in batch.schema.names}
-            columns["gene"] = feature
-            if "cell" in batch.schema.names:
-                columns["vendor_cell"] = cell_ids.add(batch["cell"])
-            apart = np.flatnonzero(reason)
-            excluded.write(
-                {name: columns[name][apart] for name in ("id", "x", "y", "z")}
-                | {"feature": feature[apart], "reason": reason[apart]}
-            )
-            order, starts = _order_by_square(columns["x"], columns["y"], reason, first, REGION_UM, _REGIONS_PER_SIDE)
-            for region in np.flatnonzero(np.diff(starts)).tolist():
-                rows = order[starts[region] : starts[region + 1]]
-                pieces[region].append(scratch.n_batches)
-                scratch.write({name: values.take(rows) for name, values in columns.items()})
+    order = _order_by_square(columns["x"], columns["y"], reason, first, REGION_UM, _REGIONS_PER_SIDE)
+    return excluded | {"feature": feature[apart], "reason": reason[apart]}, _squares(columns, *order)
+
+
+def _scratch(folder: Path, region: int) -> Path:
+    """The scratch file of a row of regions. Rows 64 mm apart share one, which bounds the open files."""
+    return folder / f"scratch-{region // _REGIONS_PER_SIDE % 64}.arrow"
+
+
+def _spill(batches: Iterable[pa.RecordBatch], folder: Path, tally: Tally, cell_ids: _CellIds) -> dict[int, list[int]]:
+    """The first pass. Returns each region's batch numbers in its scratch file."""
+    pieces = defaultdict(list)
+    scratches: dict[Path, BatchWriter] = {}
+    with (
+        ExitStack() as open_files,
+        BatchWriter(folder / "excluded.arrow") as excluded,
+        closing(_ahead(batches)) as read,
+        closing(_ahead(_split_batch(batch, tally, cell_ids) for batch in read)) as split,
+    ):
+        for apart, regions in split:
+            excluded.write(apart)
+            for region, columns in regions.items():
+                if (path := _scratch(folder, region)) not in scratches:
+                    scratches[path] = open_files.enter_context(BatchWriter(path))
+                pieces[region].append(scratches[path].n_batches)
+                scratches[path].write(columns)
     return pieces
+
+
+def _split_region(columns: Columns, region: int) -> tuple[Columns, tuple[int, int], dict[tuple[int, int], Columns]]:
+    """A region's rows, its (column, row), and its rows by the (column, row) of their block."""
+    row, column = (n - _REGIONS_PER_SIDE // 2 for n in divmod(region, _REGIONS_PER_SIDE))
+    x, y, first = columns["x"], columns["y"], (column * _BLOCKS_PER_SIDE, row * _BLOCKS_PER_SIDE)
+    blocks = _squares(columns, *_order_by_square(x, y, np.zeros(len(x), np.uint8), first, BLOCK_UM, _BLOCKS_PER_SIDE))
+    places = ((first[0] + block % _BLOCKS_PER_SIDE, first[1] + block // _BLOCKS_PER_SIDE) for block in blocks)
+    return columns, (column, row), dict(zip(places, blocks.values(), strict=True))
 
 
 def build_index(
@@ -118,27 +165,32 @@ def build_index(
     place = {gene: number for number, gene in enumerate(census.genes)}
     gene_number = np.array([place.get(name, 0) for name in census.features], np.uint16)
 
-    blocks = []
-    with BatchWriter(folder / "transcripts.arrow") as out, BatchWriter(folder / "density.arrow") as density:
-        for done, region in enumerate(sorted(pieces)):
+    last_use = {_scratch(folder, region): region for region in sorted(pieces)}
+
+    def load(region: int) -> Columns:
+        spilled = read_batches(_scratch(folder, region), pieces[region])
+        columns = {name: gather(spilled, name, dtype) for name, dtype in COLUMNS.items()}
+        del spilled
+        if last_use[path := _scratch(folder, region)] == region:
+            path.unlink()
+        return columns | {
+            "gene": gene_number.take(columns["gene"]),
+            "vendor_cell": cell_number.take(columns["vendor_cell"]),
+        }
+
+    sizes = {}
+    with (
+        BatchWriter(folder / "transcripts.arrow") as out,
+        BatchWriter(folder / "density.arrow") as density,
+        closing(_ahead(_split_region(load(region), region) for region in sorted(pieces))) as regions,
+    ):
+        for done, (columns, region, blocks) in enumerate(regions):
             monitor.update("Indexing transcripts", done, len(pieces))
-            row, column = (n - _REGIONS_PER_SIDE // 2 for n in divmod(region, _REGIONS_PER_SIDE))
-            spilled = read_batches(folder / "scratch.arrow", pieces[region])
-            columns = {name: gather(spilled, name, dtype) for name, dtype in COLUMNS.items()}
-            x, y = columns["x"], columns["y"]
-            columns["gene"] = gene_number.take(columns["gene"])
-            columns["vendor_cell"] = cell_number.take(columns["vendor_cell"])
-            write_region(density, (x, y, columns["gene"]), (column, row), n_genes=len(census.genes))
-            first = (column * _BLOCKS_PER_SIDE, row * _BLOCKS_PER_SIDE)
-            order, starts = _order_by_square(x, y, np.zeros(len(x), np.uint8), first, BLOCK_UM, _BLOCKS_PER_SIDE)
-            for block in np.flatnonzero(np.diff(starts)).tolist():
-                rows = order[starts[block] : starts[block + 1]]
-                out.write({name: values.take(rows) for name, values in columns.items()})
-                down, across = divmod(block, _BLOCKS_PER_SIDE)
-                blocks.append((first[0] + across, first[1] + down, len(rows)))
-            del spilled
-    (folder / "scratch.arrow").unlink()
-    index = np.array(blocks, np.int64).reshape(-1, 3)
+            write_region(density, (columns["x"], columns["y"], columns["gene"]), region, n_genes=len(census.genes))
+            for block, rows in blocks.items():
+                out.write(rows)
+                sizes[block] = len(rows["x"])
+    index = np.array([(*block, size) for block, size in sizes.items()], np.int64).reshape(-1, 3)
     write_table(folder / "blocks.arrow", pa.table(dict(zip(("column", "row", "size"), index.T, strict=True))))
     write_table(folder / "vendor_cells.arrow", pa.table({"cell_id": ids}))
     (folder / "census.json").write_text(census.model_dump_json(), encoding="utf-8")

@@ -8,6 +8,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
@@ -283,11 +284,12 @@ def _fill(path: Path, source: Source, index: Callable[[Path], object]) -> None:
     remove(folder)
     folder.mkdir()
     try:
-        # A table may be edited in place. Images are too large to read whole.
-        fingerprints = {
-            role: Fingerprint.of(file, whole=role == "transcripts") for role, file in source.files().items()
-        }
-        index(folder)
+        with ThreadPoolExecutor(1) as thread:
+            # A table may be edited in place. Images are too large to read whole.
+            files = source.files().items()
+            taken = thread.submit(lambda: {role: Fingerprint.of(f, whole=role == "transcripts") for role, f in files})
+            index(folder)
+        fingerprints = taken.result()
         flush(folder)
         (path / "results").mkdir(exist_ok=True)
         manifest = Manifest(id=uuid.uuid4().hex[:16], source=source, fingerprints=fingerprints)
