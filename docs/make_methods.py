@@ -5,19 +5,17 @@ python docs/make_methods.py > docs/methods.md
 
 import inspect
 
-from situlab.pipeline.registry import SEGMENTERS
+from situlab.pipeline.registry import MAPPERS, SEGMENTERS
 
 print("# Methods\n")
-print("This page is made by `make_methods.py`. Each method has a form in the Segment widget, a command, a class in")
-print("Python and an entry in [recipes](batch.md). As a command's option, `distance_um` is written `--distance-um`.")
-for kind in SEGMENTERS.values():
-    print(f"\n## {kind.title}\n\n`situlab segment {kind.name}`, `situlab.{kind.__name__}`\n")
-    print(inspect.cleandoc(kind.__doc__), "\n\n| Parameter | Default | Range | Meaning |\n|---|---|---|---|", sep="")
-    for parameter in kind.parameters():
-        bounds = (
-            f"{parameter.low:,.10g} to {parameter.high:,.10g}"
-            if parameter.low is not None
-            else ", ".join(parameter.choices)
-        )
-        default = "" if parameter.default is None else parameter.default
-        print(f"| `{parameter.name}` | {default} | {bounds} | {parameter.help} |")
+print("This page is made by `make_methods.py`. Each method has a form in the viewer, a command and a class in Python.")
+print("As a command's option, `distance_um` is written `--distance-um`.")
+for title, command, kinds in (("Segmentations", "segment", SEGMENTERS), ("Maps", "map", MAPPERS)):
+    print(f"\n## {title}")
+    for kind in kinds.values():
+        print(f"\n### {kind.title}\n\n`situlab {command} {kind.name}`, `situlab.{kind.__name__}`\n")
+        print(inspect.cleandoc(kind.__doc__))
+        print("\n| Parameter | Default | Range | Meaning |\n|---|---|---|---|")
+        for p in kind.parameters():
+            bounds = ", ".join(p.choices) if p.low is None else f"{p.low:,.10g} to {p.high:,.10g}"
+            print(f"| `{p.name}` | {'' if p.default is None else p.default} | {bounds} | {p.help} |")

@@ -21,19 +21,13 @@ def pytest_configure(config):
     if not shutil.which("Xvfb"):
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
         return
-    # With -terminate, the server exits when this process, its only client, does.
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1600x1000x24", "-terminate", "-nolisten", "tcp"]
-    config.xvfb = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-    os.environ |= {"DISPLAY": f":{config.xvfb.stdout.readline().strip()}", "QT_QPA_PLATFORM": "xcb"}
-    config.xvfb.stdout.close()
-    config.add_cleanup(lambda: config.has_window or config.xvfb.terminate())
-    config.has_window = False
-
-
-@pytest.fixture(scope="session")
-def qapp(qapp, pytestconfig):
-    pytestconfig.has_window = True
-    return qapp
+    # The shell ends the server when its input closes, which is after this process and its Qt have gone.
+    script = "exec 3<&0; (Xvfb -displayfd 1 -screen 0 1600x1000x24 -noreset -nolisten tcp & read _ <&3; kill $!) &"
+    lifeline, _never_closed = os.pipe()
+    with subprocess.Popen(
+        script, shell=True, stdin=lifeline, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as shell:
+        os.environ |= {"DISPLAY": f":{int(shell.stdout.readline())}", "QT_QPA_PLATFORM": "xcb"}
 
 
 @pytest.fixture(scope="session", autouse=True)

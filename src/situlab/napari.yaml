@@ -11,7 +11,7 @@ contributions:
       python_name: situlab.plugin.widgets.segment:SegmentWidget
     - id: situlab.quality
       title: Score segmentations
-      python_name: situlab.plugin.widgets.quality:QualityWidget
+      python_name: situlab.plugin.widgets.quality.widget:QualityWidget
     - id: situlab.export
       title: Export a segmentation
       python_name: situlab.plugin.widgets.export:ExportWidget

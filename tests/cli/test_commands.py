@@ -129,3 +129,34 @@ def test_a_truncated_image_prints_nothing_but_our_message(tissue, tmp_path):
     (tmp_path / "cut.tif").write_bytes((tissue / "dapi.ome.tif").read_bytes()[:200_000])
     done = subprocess.run([*SITULAB, "info", tissue, "--image", tmp_path / "cut.tif"], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n"), "cut short" in done.stderr) == (1, "", 1, True)
+
+
+def test_tables_sweeps_maps_and_comparisons(run, work, tmp_path):
+    assert (
+        run(
+            "score",
+            work.path,
+            "--table",
+            "genes",
+            "--from",
+            "vendor",
+            "-o",
+            tmp_path / "g.csv",
+            "--plot",
+            tmp_path / "g.svg",
+        )[0]
+        == 0
+    )
+    assert pd.read_csv(tmp_path / "g.csv").n_in_cells.sum() == np.count_nonzero(work["vendor"].labels())
+    assert len(json.loads(run("score", work.path, "--table", "agreement", "--json")[1])) == 3
+    swept = json.loads(run("sweep", work.path, "--try", "bins: side_um = 5, 30", "--try", "expand", "--json")[1])
+    assert (
+        swept["bins side_um=5"]["exclusivity"]
+        > swept["bins side_um=30"]["exclusivity"]
+        < swept["expand"]["exclusivity"]
+    )
+    assert run("map", "purity", work.path, "--cells", "vendor", "--width-um", 20, "--name", "wide")[0] == 0
+    assert work["wide"].provenance.origin.parents["cells"] == work["vendor"].id
+    compared = json.loads(run("compare", work.path, work.path, "--json", "--plot", tmp_path / "c.png")[1])
+    assert compared["tissue (1)"] == compared["tissue (2)"]
+    assert "cells got a type" in run("transfer", work.path, "--from", "vendor", "--to", "assign")[1]

@@ -34,7 +34,8 @@ def model(qtbot):
     """The widgets on a viewer with no canvas."""
     from napari.components import ViewerModel
 
-    from situlab.plugin.widgets import export, quality, section, segment
+    from situlab.plugin.widgets import export, section, segment
+    from situlab.plugin.widgets.quality import widget as quality
 
     viewer = ViewerModel()
     kinds = (section.SectionWidget, segment.SegmentWidget, quality.QualityWidget, export.ExportWidget)

@@ -159,10 +159,10 @@ def test_an_unknown_pixel_size_is_asked_for(model, tmp_path):
 
 def test_a_row_of_scores_shows_its_cells_and_map(model, finished):
     model.open(finished.path)
-    model.quality.table.cellClicked.emit(0, 2)
+    model.quality.compare.board.table.cellClicked.emit(0, 2)
     assert {layer.name for layer in model.viewer.layers if layer.visible} >= {"vendor", "vendor-purity"}
     assert not model.viewer.layers["assign-purity"].visible
-    model.quality.overlay.setChecked(False)
+    model.quality.tissue.overlay.choose(None)
     assert not model.viewer.layers["vendor-purity"].visible
 
 

@@ -49,7 +49,7 @@ def test_open_preview_run_score_and_export_on_real_tissue(window, qtbot, shared,
     qtbot.waitUntil(lambda: window.quality.label_key.currentData() == "celltype_major", timeout=60_000)
     before = window.viewer.screenshot(flash=False)
     click(window.quality, window.quality.score_button)
-    table = window.quality.table
+    table = window.quality.compare.board.table
     purity = {table.item(row, 0).text(): float(table.item(row, 3).text()) for row in range(table.rowCount())}
     assert purity["mine"] > purity["vendor"] + 0.1
     assert (window.viewer.screenshot(flash=False) != before).any(axis=2).mean() > 0.5, "the purity map covers the view"

@@ -37,7 +37,8 @@ def test_a_cell_s_purity_counts_only_genes_that_some_type_lacks():
     found = purity.cell_purity(
         sparse.csr_matrix(HERE.astype(float)), np.array([0, 1, UNTYPED]), purity.misplaced_genes(REFERENCE, 3)
     )
-    assert found == pytest.approx([8 / 9, 6 / 7, np.nan], nan_ok=True)
+    assert found[0] == pytest.approx([8 / 9, 6 / 7, np.nan], nan_ok=True)
+    assert found[1].tolist() == [1, 1, 0]
 
 
 def test_typing_is_pearson_correlation_of_log_shares():
@@ -52,13 +53,10 @@ def test_typing_is_pearson_correlation_of_log_shares():
     assert correlation[enough] == pytest.approx(expected.max(axis=1)[enough], abs=1e-6)
 
 
-def test_merging_lowers_purity_and_shrinking_raises_it(work):
-    situlab.run_method(work, situlab.Bins(side_um=25))
-    situlab.run_method(work, situlab.Expand(distance_um=15))
-    scores = situlab.score_segmentations(work)
-    assert scores.nmp_scaled["bins"] < scores.nmp_scaled["expand"] < scores.nmp_scaled["vendor-nuclei"] <= 1
-    assert scores.nmp_scaled["vendor"] < scores.nmp_scaled["assign"]
-    assert scores.nmp_chance.nunique() == 1
+def test_purity_by_gene_and_by_type():
+    by_gene, by_type = purity.purity_parts(HERE, THERE, purity.negative_pairs(REFERENCE))
+    assert by_gene == pytest.approx([0.9, 0.9, np.nan], nan_ok=True)
+    assert by_type == pytest.approx([0.9, 0.9, np.nan], nan_ok=True)
 
 
 def test_cells_get_their_true_types(finished, tissue):
@@ -90,7 +88,19 @@ def test_the_map_has_no_seams(work):
     points = points_of(work)
     before = work["assign-purity"].at(points.x, points.y)
     for width_um in (20, 10):
-        situlab.score_segmentations(
-            work, purity_map=situlab.PurityMap(width_um=width_um), compute=situlab.Compute(tiling=Tiling(1))
-        )
+        situlab.run_map(work, situlab.PurityMap(width_um=width_um), compute=situlab.Compute(tiling=Tiling(1)))
         assert np.allclose(work["assign-purity"].at(points.x, points.y), before, equal_nan=True) == (width_um == 10)
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_the_map_is_worst_where_the_truth_says_that_cells_are_wrong(tissue, tmp_path, with_reference):
+    work = situlab.open_section(tissue, tmp_path)
+    cells = situlab.run_method(work, situlab.Bins(side_um=14))
+    situlab.score_segmentations(work, *((tissue / "reference.h5ad", "cell_type") if with_reference else ()))
+    points = points_of(work)
+    kind = np.append("", pd.read_parquet(tissue / "truth" / "cells.parquet").cell_type)[truth_of(work, tissue)]
+    table = pd.DataFrame({"cell": cells.labels(), "kind": kind, "value": work["bins-purity"].at(points.x, points.y)})
+    table["wrong"] = table.kind != table.groupby("cell").kind.transform(lambda kinds: kinds.mode().iloc[0])
+    wrong = table.groupby(pd.qcut(table.value, 4, duplicates="drop"), observed=True).wrong.mean()
+    assert wrong.is_monotonic_decreasing
+    assert wrong.iloc[0] > 5 * wrong.iloc[-1]

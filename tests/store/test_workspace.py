@@ -25,7 +25,7 @@ def test_a_name_in_use_is_replaced_only_on_request(work):
 def test_replacing_cells_drops_their_scores_but_not_the_segmentations_made_from_them(work):
     grown = situlab.run_method(work, Expand(nuclei="assign", distance_um=1))
     situlab.run_method(work, Bins(), "assign", replace=True)
-    assert not {"assign-types", "assign-purity", "scores"} & work.manifest.names.keys()
+    assert not {"assign-types", "assign-purity"} & work.manifest.names.keys()
     assert work["expand"].id == grown.id
     assert "vendor-purity" in work.manifest.names
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
+from situlab.cli import quality
 from situlab.cli.options import (
     DATA_HELP,
     LOCAL,
@@ -32,6 +33,9 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 app.command("situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace.")
+app.command("situlab.cli.maps:app", name="map", help="Map a section, and keep the result in its workspace.")
+for _command in (quality.score, quality.sweep, quality.compare, quality.transfer):
+    app.command(_command)
 
 
 @app.command
@@ -118,30 +122,6 @@ def run(
         print_json(report if len(data) > 1 else report[data[0]])
     if failed:
         raise SitulabError(f"{len(failed)} of {len(data)} sections failed: {', '.join(failed)}.")
-
-
-@app.command
-def score(
-    work: Work,
-    /,
-    *,
-    reference: Reference = None,
-    label_key: LabelKey = None,
-    json: Json = False,
-    computing: Computing = LOCAL,
-) -> None:
-    """Score every segmentation. With a reference, which is remembered, also type its cells and map its purity."""
-    from situlab.pipeline.scoring import score_segmentations
-
-    with progress() as monitor:
-        opened = open_workspace(work, monitor)
-        scores = score_segmentations(opened, reference, label_key, compute=computing.compute, monitor=monitor)
-    if json:
-        print_json(scores.to_dict("index"))
-    else:
-        print_scores(scores)
-    if not opened.manifest.reference:
-        say("Purity needs a single-cell reference (--reference, --label-key).")
 
 
 @app.command

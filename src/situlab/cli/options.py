@@ -86,6 +86,11 @@ class Computing:
 NO_INPUT, LOCAL = Input(), Computing()
 
 
+def method_options(kind: type) -> object:
+    """The annotation that makes an option of each of a method's parameters."""
+    return Annotated[kind | None, Parameter(name="*", negative=None, group=Group("Method", sort_key=1))]
+
+
 def open_workspace(path: Path, monitor: Monitor) -> "Workspace":
     from situlab.store.workspace import is_workspace
 

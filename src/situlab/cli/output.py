@@ -52,6 +52,8 @@ def print_json(content: Any) -> None:
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: plain(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [plain(inner) for inner in value]
         return None if isinstance(value, float) and math.isnan(value) else value
 
     print(json.dumps(plain(content), indent=1))

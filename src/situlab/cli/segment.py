@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from cyclopts import App, Group, Parameter
+from cyclopts import App, Parameter
 
-from situlab.cli.options import LOCAL, NO_INPUT, Computing, Data, Input, Replace, WorkOption
+from situlab.cli.options import LOCAL, NO_INPUT, Computing, Data, Input, Replace, WorkOption, method_options
 from situlab.cli.output import progress, say
 from situlab.engine.schedule import Compute
 from situlab.model.method import Segmenter
@@ -47,9 +47,7 @@ def _command(kind: type[Segmenter]) -> Callable[..., None]:
         for line in cells.report:
             print(line)
 
-    segment.__annotations__["method"] = Annotated[
-        kind | None, Parameter(name="*", negative=None, group=Group("Method", sort_key=1))
-    ]
+    segment.__annotations__["method"] = method_options(kind)
     return segment
 
 

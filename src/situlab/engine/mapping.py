@@ -41,14 +41,17 @@ def write_map(plan: Plan[Mapper], folder: Path, scratch: Path, *, compute: Compu
         folder / "map.ome.zarr", grid, name=plan.method.name, dtype=np.float32, chunk=_CHUNK, fill=np.nan
     )
     chunks: set[tuple[int, int]] = set()
+    sample = []
     for done, tile in enumerate(tiles):
         monitor.update("Merging tiles", done, len(tiles))
         part = Grid.covering(tile.box, pixel_um)
         top, left = part.row - grid.row, part.column - grid.column
         bottom, right = top + part.shape[0], left + part.shape[1]
         with np.load(tile.file) as arrays:
-            levels[0][top:bottom, left:right] = arrays["values"]
+            levels[0][top:bottom, left:right] = values = arrays["values"]
+        sample.append(values[np.isfinite(values)][:: len(tiles) // 4 + 1])
         rows, columns = range(top // _CHUNK, -(-bottom // _CHUNK)), range(left // _CHUNK, -(-right // _CHUNK))
         chunks |= {(row, column) for row in rows for column in columns}
     shrink_values(levels, chunks)
-    return {"grid": astuple(grid)}
+    limits = (0, float(np.quantile(known, 0.99)) if len(known := np.concatenate(sample)) else 1)
+    return {"grid": astuple(grid), "limits": plan.method.limits or limits, "good": plan.method.good}

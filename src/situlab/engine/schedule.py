@@ -18,6 +18,7 @@ from situlab.store.files import atomic
 
 # Each worker holds one tile, of a few hundred megabytes.
 _MOST_DEFAULT_WORKERS = 8
+_STRIP_TILES = 6
 
 Task = Callable[[Plan[Any], Box, Monitor], dict[str, Any]]
 
@@ -86,7 +87,7 @@ def _on_threads(task: Task, plan: Plan[Any], tiles: list[Tile], n_threads: int, 
         with lock:
             tick(1)
 
-    graph = {("tile", number): (run, number) for number in range(len(tiles))}
+    graph = {f"tile-{number:07}": (run, number) for number in range(len(tiles))}
     # Our own pool lets us wait until no tile is still writing when a failure is reported.
     with ThreadPoolExecutor(n_threads) as pool:
         try:
@@ -134,7 +135,8 @@ def run_tiles(
     folder.mkdir(exist_ok=True)
     boxes = tiling.tiles(plan.method.blocks(plan.section, plan.model))
     tiles = [Tile(place, box, folder / "{}_{}.npz".format(*place)) for place, box in boxes.items()]
-    missing = [tile for tile in tiles if not tile.file.exists()]
+    # Going down narrow strips, a tile finds the image tiles that it shares with its neighbours still decoded.
+    missing = sorted((tile for tile in tiles if not tile.file.exists()), key=lambda tile: tile.place[0] // _STRIP_TILES)
     n_done = len(tiles) - len(missing)
 
     def tick(n_finished: int) -> None:

@@ -130,6 +130,10 @@ class Grid:
         """The x and y of the middle of pixels."""
         return (column + self.column + 0.5) * self.pixel_um, (row + self.row + 0.5) * self.pixel_um
 
+    def from_keys(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row and column that `keys` took."""
+        return (keys >> 28) - 2**27 - self.row, (keys & (2**28 - 1)) - 2**27 - self.column
+
     def keys(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         """A positive number for each pixel, under 2**56, that rises in reading order across the lattice."""
         return ((row.astype(np.int64) + self.row + 2**27) << 28) + column + self.column + 2**27

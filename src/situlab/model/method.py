@@ -142,6 +142,9 @@ class Mapper(Method):
     """A method that makes a map of values."""
 
     pixel_um: ClassVar[float]
+    #: The ends of the colour scale, unless they depend on the data; and whether "high" or "low" is good, if either.
+    limits: ClassVar[tuple[float, float] | None] = None
+    good: ClassVar[str] = ""
 
     @abstractmethod
     def apply(self, window: Window, model: Any, grid: Grid) -> np.ndarray:

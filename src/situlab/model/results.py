@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from situlab.model.source import Record
 
-Kind = Literal["segmentation", "map", "annotation", "table"]
+Kind = Literal["segmentation", "map", "annotation", "regions", "table"]
 
 
 class Origin(Record):

@@ -1,7 +1,7 @@
 """A section: images and transcripts in one frame, read a window at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
 
@@ -97,6 +97,9 @@ class TranscriptIndex(Protocol):
     def has_z(self) -> bool: ...
 
     def read(self, box: Box) -> Transcripts: ...
+
+    def excluded(self, reason: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The x and y of the rows that are kept apart as "control" or "low_quality", a batch at a time."""
 
 
 @dataclass(frozen=True)

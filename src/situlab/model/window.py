@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from situlab.model.geometry import Box
 from situlab.model.outlines import Outlines
 from situlab.model.section import Section, Transcripts
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,13 @@ class Patch:
     def sizes(self) -> np.ndarray:
         """The number of transcripts in each cell."""
         return np.bincount(self.labels, minlength=self.n_cells + 1)[1:]
+
+    def counts(self, transcripts: Transcripts, n_genes: int) -> "sparse.csr_matrix":
+        """The cells × genes matrix."""
+        from scipy import sparse
+
+        entries = np.ones(len(self.labels), np.float32), (self.labels, transcripts.gene)
+        return sparse.csr_matrix(entries, shape=(self.n_cells + 1, n_genes))[1:]
 
     def measure(self, transcripts: Transcripts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each cell's area, x and y. A cell with no outline lies at the mean of its transcripts."""

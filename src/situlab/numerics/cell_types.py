@@ -37,3 +37,27 @@ def type_means(counts: sparse.csr_matrix, types: np.ndarray, n_types: int) -> tu
     sizes = np.bincount(types[typed], minlength=n_types)
     members = sparse.csr_matrix((np.ones(len(typed), counts.dtype), (types[typed], typed)), (n_types, len(types)))
     return (members @ counts).toarray().astype(float) / np.maximum(sizes, 1)[:, None], sizes
+
+
+def copositives(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:
+    """For each two of some genes, the number of cells that have both. At most 200,000 cells, evenly spread, count."""
+    step = counts.shape[0] // 200_000 + 1
+    together = np.zeros((len(genes), len(genes)))
+    for start in range(0, counts.shape[0], _CHUNK * step):
+        positive = (counts[start : start + _CHUNK * step : step][:, genes] > 0).astype(np.float32).toarray()
+        together += positive.T @ positive
+    return together
+
+
+def medians_above_one(counts: sparse.csr_matrix) -> np.ndarray:
+    """Each gene's median over the cells that have more than one of it, or NaN. Counts over 255 are taken as 255."""
+    tally = np.zeros(counts.shape[1] * 256, np.int64)
+    for start in range(0, counts.nnz, 10_000_000):
+        span = slice(start, start + 10_000_000)
+        tally += np.bincount(
+            counts.indices[span] * 256 + counts.data[span].clip(0, 255).astype(int), minlength=len(tally)
+        )
+    below = tally.reshape(-1, 256)[:, 2:].cumsum(axis=1)
+    n = below[:, -1:]
+    middle = ((below <= (n - 1) // 2).sum(axis=1) + (below <= n // 2).sum(axis=1)) / 2 + 2
+    return np.where(n[:, 0] > 0, middle, np.nan)

@@ -1,6 +1,7 @@
 """A stored segmentation as a raster of labels, drawn on demand at any pixel size."""
 
 import math
+from itertools import product
 
 import numba
 import numpy as np
@@ -11,6 +12,7 @@ from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 _PIXEL_WITHOUT_IMAGE_UM = 0.5
+_PIECE_UM = 2000
 
 
 def label_grid(work: Workspace) -> Grid:
@@ -24,7 +26,13 @@ def label_grid(work: Workspace) -> Grid:
 
 def draw_labels(cells: Segmentation, grid: Grid) -> np.ndarray:
     """The uint32 label at the centre of each pixel."""
-    return fill_outlines(cells.outlines(grid.box), grid)
+    raster, side = np.zeros(grid.shape, np.uint32), math.ceil(_PIECE_UM / grid.pixel_um)
+    # A coarse grid may cover the whole slide, whose outlines are too many to hold at once.
+    for top, left in product(range(0, grid.shape[0], side), range(0, grid.shape[1], side)):
+        window = slice(top, top + side), slice(left, left + side)
+        piece = grid.part(*window)
+        raster[window] = fill_outlines(cells.outlines(piece.box), piece)
+    return raster
 
 
 @numba.njit(cache=True, nogil=True)

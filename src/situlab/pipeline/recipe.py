@@ -14,10 +14,11 @@ from situlab.model.errors import Cancelled, SitulabError, explain, reading
 from situlab.model.method import NO_PARENT, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
+from situlab.pipeline.judging import load_reference
 from situlab.pipeline.opening import open_section
 from situlab.pipeline.registry import SEGMENTERS
 from situlab.pipeline.running import run_method
-from situlab.pipeline.scoring import load_reference, score_segmentations
+from situlab.pipeline.scoring import score_segmentations
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.assign import Assign
 from situlab.store.files import write_text

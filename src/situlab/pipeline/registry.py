@@ -1,7 +1,9 @@
-"""The segmentation methods, by name, in the order that forms and help pages list them."""
+"""The methods, by name, in the order that forms and help pages list them."""
 
-from situlab.model.method import Segmenter
+from situlab.model.method import Mapper, Segmenter
 from situlab.pipeline.importing import Import
+from situlab.quality.maps import AssignedMap, ControlMap, DensityMap, DisagreementMap, LowQualityMap
+from situlab.quality.purity_map import PurityMap
 from situlab.segment.assign import Assign
 from situlab.segment.bins import Bins
 from situlab.segment.cellpose import Cellpose
@@ -14,4 +16,7 @@ from situlab.segment.watershed import Watershed
 SEGMENTERS: dict[str, type[Segmenter]] = {
     method.name: method
     for method in (Assign, Expand, OptimalExpand, Nuclei, Watershed, Cellpose, ClusterMap, Bins, Import)
+}
+MAPPERS: dict[str, type[Mapper]] = {
+    method.name: method for method in (PurityMap, AssignedMap, DisagreementMap, DensityMap, LowQualityMap, ControlMap)
 }

@@ -161,8 +161,9 @@ def estimate_cost(
     compute, monitor = compute or Compute(), monitor or Monitor()
     plan = plan_method(work, method, monitor)
     margin = method.margin_um(plan.model)
-    # Blocks are sampled by their number of transcripts, so these are like most of the work.
-    boxes = sample_boxes(work.section)[:3]
+    # Blocks are sampled by their number of transcripts, so these are like most of the work. The first
+    # are passed over, since the fit has left their pixels in the cache.
+    boxes = sample_boxes(work.section)[:20][-3:]
     if method.heavy:
         boxes = [boxes[0].pad(margin - BLOCK_UM / 2)]
     rates = []

@@ -40,6 +40,18 @@ def look_at(viewer: ViewerModel, box: Box) -> None:
     camera.zoom = min(height / max(box.height, 1), width / max(box.width, 1))
 
 
+def shape_outlines(layer: Any) -> list[np.ndarray]:
+    """The (x, y) vertices in µm of a shapes layer's closed shapes. A new layer inherits a scale and an offset."""
+    turn = np.linspace(0, 2 * np.pi, 64, endpoint=False)[:, None]
+    outlines = []
+    for vertices, kind in zip(layer.data, layer.shape_type, strict=True):
+        ring = np.array([layer.data_to_world(vertex)[-2:][::-1] for vertex in vertices])
+        if kind == "ellipse":  # napari gives the corners of its bounding rectangle.
+            ring = ring.mean(axis=0) + (np.cos(turn) * (ring[1] - ring[0]) + np.sin(turn) * (ring[3] - ring[0])) / 2
+        outlines += [ring] if kind in ("polygon", "rectangle", "ellipse") else []
+    return outlines
+
+
 class LazyLevel:
     """One level of a pyramid, as an array that asks `read` for the pixels of whatever window is indexed."""
 

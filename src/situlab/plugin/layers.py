@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 KEY = "situlab"
 # From the bottom of the layer list to its top.
-ROLES = ("stain", "density", "map", "colouring", "transcripts", "cells", "preview")
+ROLES = ("stain", "density", "map", "colouring", "transcripts", "cells", "preview", "regions")
 
 _STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
 _DISCS_FROM_UM = 3.0
@@ -138,18 +138,15 @@ def colouring_layer(
     return LayerData(data, settings | style | tag("colouring", cells.id), kind), legend
 
 
-def purity_layer(work: Workspace, purity: Map) -> LayerData:
-    """Red where markers are misplaced and blue where they are not, on one scale for all segmentations."""
-    grid = Grid.covering(work.section.bounds, purity.grid.pixel_um)
-    data, settings = pyramid(grid, np.float32, purity.read)
-    colours = Colormap(["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"], name="situlab purity")
-    settings |= tag("map", purity.id) | {
-        "name": purity.name,
-        "colormap": colours,
-        "contrast_limits": (0.6, 1),
-        "opacity": 0.55,
-    }
-    return LayerData(data, settings, "image")
+def map_layer(work: Workspace, values: Map) -> LayerData:
+    """Red where it is bad and blue where it is good, if the map's values are either."""
+    grid = Grid.covering(work.section.bounds, values.grid.pixel_um)
+    data, settings = pyramid(grid, np.float32, values.read)
+    good, (low, high) = values.provenance.details["good"], values.provenance.details["limits"]
+    bad_to_good = ["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"]
+    colours = Colormap(bad_to_good[:: 1 if good == "high" else -1], name=f"{good} is good") if good else "magma"
+    style = {"colormap": colours, "contrast_limits": (low, high if high > low else low + 1), "opacity": 0.55}
+    return LayerData(data, settings | style | tag("map", values.id) | {"name": values.name}, "image")
 
 
 def density_layer(rgba: np.ndarray, grid: Grid) -> LayerData:

@@ -1,6 +1,7 @@
 """What to draw of the transcripts for one view: every one of them if they are few, and else their density."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,10 @@ MOST_POINTS = 50_000
 _MOST_SCANNED = 6_000_000
 _MOST_SCANNED_FOR_DENSITY = 1_500_000
 _BINS_ACROSS = 256
+# Says which of some transcripts to draw attention to.
+Marker = Callable[[Transcripts], np.ndarray]
+
+_MARKS = np.array([[0.45, 0.45, 0.5], [1.0, 0.1, 0.1]], np.float32)
 _ALL_GENES = np.array([1.0, 0.55, 0.15], np.float32)
 
 
@@ -65,7 +70,7 @@ def _blend(planes: np.ndarray, colours: np.ndarray) -> np.ndarray:
     return (np.dstack([mixed, strongest]) * 255).astype(np.uint8)
 
 
-def compose(index: StoredTranscripts, view: Box, genes: list[int]) -> Picture:
+def compose(index: StoredTranscripts, view: Box, genes: list[int], *, marker: Marker | None = None) -> Picture:
     """The picture of some genes, or of all if none is chosen. It reaches a little beyond the view if it can."""
     bounds = index.census.bounds or Box(0, 0, 0, 0)
     box = view.pad(0.1 * max(view.width, view.height)).clip(bounds)
@@ -82,7 +87,8 @@ def compose(index: StoredTranscripts, view: Box, genes: list[int]) -> Picture:
         if len(points) > MOST_POINTS:
             points, box = points.take(inside), view
         if len(points) <= MOST_POINTS:
-            return Picture(box, int(inside.sum()), points, colours[points.gene])
+            own = _MARKS[marker(points).astype(int)] if marker else colours[points.gene]
+            return Picture(box, int(inside.sum()), points, own)
     return Picture(box, n_in_view, density=_blend(planes, colours[genes] if genes else _ALL_GENES[None]), grid=grid)
 
 

@@ -9,11 +9,13 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from situlab.model.geometry import Box, Grid
 from situlab.numerics.label_raster import draw_labels
+from situlab.pipeline.assessing import assessment_of, typing_of
 from situlab.pipeline.cell_table import cell_table
-from situlab.pipeline.scoring import purity_map_of
+from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.plugin import layers
 from situlab.plugin.frame import look_at
 from situlab.plugin.transcripts import TranscriptView
+from situlab.store.maps import Map
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -36,7 +38,7 @@ def session_of(viewer: ViewerModel) -> "Session":
 
 
 class Session(QObject):
-    """One segmentation shows at a time, as outlines, with an optional colouring and purity map."""
+    """One segmentation shows at a time, as outlines, with an optional colouring and map."""
 
     opened = Signal()
     results_changed = Signal()
@@ -51,7 +53,8 @@ class Session(QObject):
         self.table: pd.DataFrame | None = None
         self.column: str | None = None
         self.legend: dict[str, np.ndarray] = {}
-        self.purity_wanted = True
+        self.map_method: str | None = "purity"
+        self.marking = False
         self.transcripts = TranscriptView(viewer)
 
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
@@ -94,9 +97,7 @@ class Session(QObject):
         if not work.section.image:
             look_at(self.viewer, work.section.bounds)
         self.opened.emit()
-        names = list(work.segmentations)
-        made = [name for name in names if work[name].provenance.origin.method != "vendor"]
-        self.update_results(made[-1] if made else next(iter(names), None))
+        self.update_results(segmentation_named(work, None).name if work.segmentations else None)
 
     def update_results(self, show: str | None = None) -> None:
         """Catch up with the workspace, and show the named segmentation or else the current one."""
@@ -118,7 +119,8 @@ class Session(QObject):
             layers.add(self.viewer, layers.cells_layer(work, cells)).contour = 1
         self._only("cells", cells.id if cells else None)
         self._fade_outlines()
-        self.show_purity(self.purity_wanted)
+        self.show_map(self.map_method)
+        self.mark_misplaced(self.marking)
         self.colour_by(self.column)
 
     def colour_by(self, column: str | None) -> None:
@@ -132,12 +134,23 @@ class Session(QObject):
                 layer.colorbar.visible = True
         self.shown_changed.emit()
 
-    def show_purity(self, wanted: bool) -> None:
-        self.purity_wanted = wanted
-        purity = purity_map_of(self.work, self.shown) if wanted and self.work and self.shown else None
-        if self.work and purity and not layers.ours(self.viewer, "map", purity.id):
-            layers.add(self.viewer, layers.purity_layer(self.work, purity)).colorbar.visible = True
-        self._only("map", purity.id if purity else None)
+    def show_map(self, method: str | None) -> Map | None:
+        """Overlay the newest map by a method, of the cells that are showing; and return it, if there is one."""
+        self.map_method = method
+        found = stored_map(self.work, method, self.shown) if self.work and method else None
+        if self.work and found and not layers.ours(self.viewer, "map", found.id):
+            layers.add(self.viewer, layers.map_layer(self.work, found)).colorbar.visible = True
+        self._only("map", found.id if found else None)
+        return found
+
+    def mark_misplaced(self, wanted: bool) -> None:
+        """Draw misplaced transcripts in red and the rest in grey, once the cells that are showing have been scored."""
+        self.marking = wanted
+        assessment = assessment_of(self.work, self.shown) if wanted and self.work and self.shown else None
+        cells, typing = self.shown, typing_of(assessment) if assessment else None
+        self.transcripts.mark(
+            (lambda points: typing.judge(cells.labels(points), points.gene)[0]) if cells and typing else None
+        )
 
     def settle(self) -> None:
         """Catch up with the camera. This happens by itself when a pan or zoom pauses."""

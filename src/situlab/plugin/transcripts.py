@@ -9,7 +9,7 @@ from qtpy.QtCore import QObject, Signal
 from situlab.model.geometry import Grid
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS, placement, view_box
-from situlab.plugin.picture import MOST_POINTS, Picture, compose
+from situlab.plugin.picture import MOST_POINTS, Marker, Picture, compose
 from situlab.plugin.runner import Runner
 from situlab.store.transcripts import StoredTranscripts
 
@@ -29,11 +29,13 @@ class TranscriptView(QObject):
         self.picture: Picture | None = None
         self.description = ""
         self.point_size_um = 0.6
+        self._marker: Marker | None = None
         self.runner = Runner()
         self.runner.failed.connect(self._describe)
 
     def attach(self, index: StoredTranscripts | None) -> None:
         self.runner.discard()
+        self._marker = None
         self.index, self.genes, self.picture = index if index and len(index) else None, [], None
         self._describe("")
         self.choose([])
@@ -62,6 +64,11 @@ class TranscriptView(QObject):
             layers.add(self._viewer, layers.LayerData(spare, settings | {"canvas_size_limits": (2.5, 12)}, "points"))
         self.refresh()
 
+    def mark(self, marker: Marker | None) -> None:
+        if marker or self._marker:
+            self._marker = marker
+            self.refresh()
+
     def set_point_size(self, size_um: float) -> None:
         self.point_size_um = size_um
         for layer in layers.ours(self._viewer, "transcripts"):
@@ -69,8 +76,8 @@ class TranscriptView(QObject):
 
     def refresh(self) -> None:
         if index := self.index:
-            view, genes = view_box(self._viewer), self.genes
-            self.runner.start(lambda _: compose(index, view, genes), self._show)
+            view, genes, marker = view_box(self._viewer), self.genes, self._marker
+            self.runner.start(lambda _: compose(index, view, genes, marker=marker), self._show)
 
     def gene_at(self, x: float, y: float, radius_um: float) -> str | None:
         """The gene of the nearest point that is showing, if one is within the radius."""
@@ -98,7 +105,10 @@ class TranscriptView(QObject):
                 f"Showing the density of {picture.n_in_view:,} transcripts ({which}). Zoom in to see each one."
             )
         else:
-            self._describe(f"Showing all {picture.n_in_view:,} transcripts in view ({which}).")
+            self._describe(
+                f"Showing all {picture.n_in_view:,} transcripts in view ({which})."
+                + " Red ones are misplaced." * bool(self._marker)
+            )
 
     def _show_points(self, layer: Any, picture: Picture) -> None:
         n = len(picture.points or ())

@@ -8,7 +8,7 @@ from situlab.numerics.cell_types import UNTYPED, type_means
 
 RULE = "detected in under 0.5% of the type's reference cells"
 _RARELY_DETECTED = 0.005
-_LEAST_CELLS = 10
+LEAST_CELLS = 10
 _SHUFFLES = 20
 
 
@@ -26,10 +26,22 @@ def purity_of_means(here: np.ndarray, there: np.ndarray, negative: np.ndarray) -
     return 1 - max(0.0, float(excess[negative[:, seen]].mean()))
 
 
+def purity_parts(here: np.ndarray, there: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The NMP of each gene and of each type, with each pair clipped; NaN for one with no negative pair."""
+    totals = [np.where(means.sum(axis=0) > 0, means.sum(axis=0), np.nan) for means in (here, there)]
+    excess = here / totals[0] - there / totals[1]
+    counted = negative & np.isfinite(excess) & (len(here) > 1)
+    excess = np.where(counted, excess, 0).clip(0)
+    by_gene, by_type = (
+        1 - excess.sum(axis) / np.where(counted.any(axis), counted.sum(axis), np.nan) for axis in (0, 1)
+    )
+    return by_gene, by_type
+
+
 def purity(counts: sparse.csr_matrix, types: np.ndarray, reference: Reference) -> float:
     """NMP of typed cells, over the types that have ten cells or more."""
     means, sizes = type_means(counts, types, len(reference.types))
-    kept = sizes >= _LEAST_CELLS
+    kept = sizes >= LEAST_CELLS
     return purity_of_means(means[kept][:, reference.genes], reference.means[kept], negative_pairs(reference)[kept])
 
 
@@ -52,11 +64,11 @@ def misplaced_genes(reference: Reference, n_genes: int) -> np.ndarray:
     return misplaced
 
 
-def cell_purity(counts: sparse.csr_matrix, types: np.ndarray, misplaced: np.ndarray) -> np.ndarray:
-    """For each cell, 1 − misplaced / counted transcripts. Only genes that some type lacks are counted."""
+def cell_purity(counts: sparse.csr_matrix, types: np.ndarray, misplaced: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's 1 − misplaced / counted, and its number misplaced. Only genes that some type lacks are counted."""
     counted = counts @ misplaced.any(axis=0).astype(np.float32)
     wrong = np.zeros(len(types), np.float32)
     for kind in np.unique(types[types != UNTYPED]):
         cells = np.flatnonzero(types == kind)
         wrong[cells] = counts[cells] @ misplaced[kind].astype(np.float32)
-    return 1 - wrong / np.where((counted > 0) & (types != UNTYPED), counted, np.nan)
+    return 1 - wrong / np.where((counted > 0) & (types != UNTYPED), counted, np.nan), wrong.astype(np.int32)

@@ -1,16 +1,13 @@
 """Where on the tissue the misplaced markers lie."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from situlab.model.geometry import Grid
-from situlab.model.method import Mapper, parameter
 from situlab.model.window import Window
 from situlab.numerics.cell_types import UNTYPED
-
-_LEAST_COUNTED = 15
+from situlab.quality.maps import SmoothMap, cells_parameter
 
 
 class Typing(NamedTuple):
@@ -19,32 +16,30 @@ class Typing(NamedTuple):
     types: np.ndarray
     misplaced: np.ndarray
 
+    def judge(self, labels: np.ndarray, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which transcripts are misplaced, and which are counted at all."""
+        types = np.append(UNTYPED, self.types)[labels]
+        return self.misplaced[types, genes], (types != UNTYPED) & self.misplaced.sum(axis=0).astype(bool)[genes]
 
-class PurityMap(Mapper):
+
+class PurityMap(SmoothMap):
     """The local share of marker transcripts that lie in a cell type that can have them.
 
-    A transcript is misplaced if the reference says that its cell's type lacks its gene. Only genes that some
-    type lacks are counted, and only in typed cells. The map is 1 − misplaced / counted, both smoothed, and
-    has no value where under 15 transcripts are counted. It locates errors; its mean is not the NMP.
+    A transcript is misplaced if its cell's type lacks its gene: by the reference, or without one, by types that
+    are learned from the nuclei. Only genes that some type lacks are counted, and only in typed cells. The map is
+    1 − misplaced / counted, both smoothed, and has no value where under 15 transcripts are counted. It locates
+    errors; its mean is not the NMP.
     """
 
     name: ClassVar[str] = "purity"
-    title: ClassVar[str] = "Mapping purity"
-    pixel_um: ClassVar[float] = 4.0
+    title: ClassVar[str] = "Purity"
+    limits: ClassVar[tuple[float, float] | None] = (0.6, 1)
+    good: ClassVar[str] = "high"
 
-    width_um: float = parameter(10.0, "Smoothing", "The standard deviation of the Gaussian.", ge=4, le=100)
-
-    def margin_um(self, model: Any) -> float:
-        return 3 * self.width_um + 2 * self.pixel_um
+    cells: str | None = cells_parameter()
 
     def apply(self, window: Window, model: Typing, grid: Grid) -> np.ndarray:
-        points, cells = window.transcripts, window.parents["cells"]
-        types = np.append(UNTYPED, model.types[cells.keys - 1])[cells.labels]
-        counted = (types != UNTYPED) & model.misplaced.sum(axis=0).astype(bool)[points.gene]
-        sigma = self.width_um / self.pixel_um
-        total, wrong = (
-            ndimage.gaussian_filter(grid.histogram(points.x[rows], points.y[rows]), sigma, mode="constant", truncate=3)
-            for rows in (counted, model.misplaced[types, points.gene])
+        cells = window.parents["cells"]
+        return 1 - self.share_of_rows(
+            window, grid, *model.judge(np.append(0, cells.keys)[cells.labels], window.transcripts.gene)
         )
-        enough = total * 2 * np.pi * sigma**2 >= _LEAST_COUNTED
-        return 1 - wrong / np.where(enough, total, np.nan)

@@ -12,11 +12,12 @@ from scipy import sparse
 
 from situlab.model.errors import SitulabError, reading
 from situlab.model.reference import Reference
-from situlab.numerics.cell_types import UNTYPED, type_means
+from situlab.numerics.cell_types import copositives, medians_above_one, type_means
 
 LEAST_CELLS = 10
 _LEAST_GENES = 3
 _MOST_TYPES = 1000
+_MOST_PAIRED = 1000
 _CHUNK = 5000
 
 
@@ -75,30 +76,45 @@ def _raw_counts(element: Any, columns: np.ndarray) -> sparse.csr_matrix | None:
     return sparse.csr_matrix(sparse.vstack(blocks))
 
 
+def _find_counts(path: Path, file: h5py.File, genes: Sequence[str]) -> tuple[np.ndarray, sparse.csr_matrix]:
+    """Which of some genes a file has, and their raw counts, which may be in X, a layer or `raw`."""
+    layers = sorted(file.get("layers", []), key=lambda name: name not in ("counts", "raw_counts", "raw"))
+    places = [("X", "var"), ("raw/X", "raw/var"), *((f"layers/{name}", "var") for name in layers)]
+    if layers and "count" in layers[0]:
+        places.insert(1, places.pop(2))
+    variables = {var: read_elem(file[var]) for matrix, var in places if matrix in file}
+    matches = {name: _match_genes(var, genes) for name, var in variables.items()}
+    if (most := max(((found >= 0).sum() for found in matches.values()), default=0)) < _LEAST_GENES:
+        theirs = ", ".join(map(str, next(iter(variables.values())).index[:3])) if variables else "none"
+        raise SitulabError(
+            f"{path} shares {most or 'no'} genes with the section. Its genes are named like "
+            f"{theirs}, and the section's like {', '.join(genes[:3])}. Use data of the same species, "
+            "with gene symbols in var."
+        )
+    for matrix, var in places:
+        if matrix in file and len(shared := np.flatnonzero(matches[var] >= 0)) >= _LEAST_GENES:
+            counts = _raw_counts(file[matrix], matches[var][shared])
+            if counts is not None:
+                return shared, counts
+    raise SitulabError(f"{path} holds only normalised or scaled values. Put raw counts in X, a layer or raw.")
+
+
 def read_reference(path: Path, label_key: str, genes: Sequence[str]) -> Reference:
-    """Summarise a reference over a section's genes. Raw counts may be in X, a layer or `raw`."""
+    """Summarise a reference over a section's genes."""
     with reading(path, "an h5ad file"), h5py.File(path) as file:
         names, types = _read_types(path, read_elem(file["obs"]), label_key)
-        layers = sorted(file.get("layers", []), key=lambda name: name not in ("counts", "raw_counts", "raw"))
-        places = [("X", "var"), ("raw/X", "raw/var"), *((f"layers/{name}", "var") for name in layers)]
-        if layers and "count" in layers[0]:
-            places.insert(1, places.pop(2))
-        variables = {var: read_elem(file[var]) for matrix, var in places if matrix in file}
-        matches = {name: _match_genes(var, genes) for name, var in variables.items()}
-        if (most := max(((found >= 0).sum() for found in matches.values()), default=0)) < _LEAST_GENES:
-            theirs = ", ".join(map(str, next(iter(variables.values())).index[:3])) if variables else "none"
-            raise SitulabError(
-                f"The reference {path} shares {most or 'no'} genes with the section. Its genes are named like "
-                f"{theirs}, and the section's like {', '.join(genes[:3])}. Use a reference of the same species, "
-                "with gene symbols in var."
-            )
-        for matrix, var in places:
-            if matrix in file and len(shared := np.flatnonzero(matches[var] >= 0)) >= _LEAST_GENES:
-                counts = _raw_counts(file[matrix], matches[var][shared])
-                if counts is not None:
-                    types = np.where(types < 0, UNTYPED, types)
-                    detected = (counts > 0).astype(np.float32)
-                    return Reference(names, shared, *(type_means(m, types, len(names))[0] for m in (counts, detected)))
-    raise SitulabError(
-        f"The reference {path} holds only normalised or scaled values. Put raw counts in X, a layer or raw."
-    )
+        shared, counts = _find_counts(path, file, genes)
+    means, detected = (type_means(m, types, len(names))[0] for m in (counts, (counts > 0).astype(np.float32)))
+    paired = np.sort(np.argsort(-counts.getnnz(axis=0), kind="stable")[:_MOST_PAIRED])
+    return Reference(names, shared, means, detected, medians_above_one(counts), paired, copositives(counts, paired))
+
+
+def read_bin_means(path: Path, genes: Sequence[str]) -> np.ndarray:
+    """Each gene's mean count in a binned assay's bins, or NaN. Bins that `in_tissue` rules out do not count."""
+    with reading(path, "an h5ad file"), h5py.File(path) as file:
+        shared, counts = _find_counts(path, file, genes)
+        if "in_tissue" in (obs := read_elem(file["obs"])):
+            counts = counts[obs["in_tissue"].astype(int).to_numpy() > 0]
+    means = np.full(len(genes), np.nan)
+    means[shared] = np.asarray(counts.sum(axis=0, dtype=float)).ravel() / max(counts.shape[0], 1)
+    return means

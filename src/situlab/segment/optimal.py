@@ -11,7 +11,7 @@ from situlab.model.errors import SitulabError
 from situlab.model.method import Segmenter, parameter
 from situlab.model.window import Patch, Window
 from situlab.segment.expand import grow_nuclei, nuclei_of, nuclei_parameter
-from situlab.segment.mixture.profiles import learn_profiles
+from situlab.segment.mixture.profiles import learn_profiles, telling_genes
 from situlab.segment.mixture.state import Profiles
 from situlab.segment.turnover import Turnover, find_turnover
 
@@ -45,9 +45,7 @@ class Expansions:
 
 
 def _nuclear_counts(window: Window) -> sparse.csr_array:
-    nuclei, n_genes = nuclei_of(window), len(window.section.transcripts.genes)
-    entries = np.ones(len(nuclei.labels)), (nuclei.labels, window.transcripts.gene)
-    return sparse.csr_array(entries, shape=(nuclei.n_cells + 1, n_genes))[1:]
+    return sparse.csr_array(nuclei_of(window).counts(window.transcripts, len(window.section.transcripts.genes)))
 
 
 def _types(counts: sparse.csr_array, profiles: Profiles) -> np.ndarray:
@@ -134,8 +132,7 @@ class OptimalExpand(Segmenter):
             own = np.concatenate(radii)[np.concatenate(radius_types) == kind]
             if rings[kind].sum() < _LEAST_OF_TYPE or not len(own):
                 return None
-            telling = np.argsort(-nuclear[kind] * profiles.log_enrichment[:, kind], kind="stable")[:2]
-            name = ", ".join(genes[gene] for gene in telling)
+            name = telling_genes(profiles, kind, genes)
             return find_turnover(
                 name,
                 rings[kind],

@@ -11,6 +11,7 @@ from situlab.store.transcripts import StoredTranscripts
 
 if TYPE_CHECKING:
     import pandas as pd
+    import shapely
 
 
 @dataclass(eq=False, repr=False)
@@ -32,8 +33,21 @@ class Result:
         return f"<{self.kind} {self.name!r}, by {self.provenance.origin.method}>"
 
 
+class Regions(Result):
+    """Polygons on the section."""
+
+    kind: ClassVar[Kind] = "regions"
+
+    @cached_property
+    def shape(self) -> "shapely.Geometry":
+        """All that they cover, in µm."""
+        import shapely
+
+        return shapely.from_geojson((self.folder / "regions.geojson").read_text(encoding="utf-8"))
+
+
 class Table(Result):
-    """Rows of figures, such as the scores of each segmentation."""
+    """Rows of figures."""
 
     kind: ClassVar[Kind] = "table"
 

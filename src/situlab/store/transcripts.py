@@ -11,7 +11,7 @@ from situlab.model.geometry import BLOCK_UM, Box, Grid, block_boxes
 from situlab.model.section import Transcripts
 from situlab.store.density import BINS_UM, REGION_UM, read_density
 from situlab.store.files import read_batches, read_table
-from situlab.store.tally import Census
+from situlab.store.tally import Census, Reason
 
 COLUMNS: dict[str, type] = {
     "id": np.uint64,
@@ -79,6 +79,16 @@ class StoredTranscripts:
             for name, values in columns.items():
                 parts[name].append(values.take(rows))
         return Transcripts(**{name: np.concatenate(values) for name, values in parts.items()})
+
+    def excluded(self, reason: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        bounds = (self.census.bounds or Box(0, 0, 0, 0)).pad(REGION_UM)
+        with pa.OSFile(str(self.folder / "excluded.arrow")) as file:
+            reader = pa.ipc.open_file(file)
+            for number in range(reader.num_record_batches):
+                batch = reader.get_batch(number)
+                x, y, why = (batch[name].to_numpy() for name in ("x", "y", "reason"))
+                rows = (why == Reason[reason]) & bounds.contains(x, y)
+                yield x[rows], y[rows]
 
     @cached_property
     def _regions(self) -> np.ndarray:

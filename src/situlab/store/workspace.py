@@ -26,7 +26,7 @@ from situlab.model.source import Record, Source
 from situlab.store.files import flush, locked, remove, write_text
 from situlab.store.fingerprint import Fingerprint
 from situlab.store.maps import Map
-from situlab.store.results import Annotation, Result, Table
+from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.tiff import open_image
 from situlab.store.transcripts import StoredTranscripts
@@ -34,7 +34,7 @@ from situlab.store.transcripts import StoredTranscripts
 FORMAT_VERSION = 1
 MANIFEST = "workspace.json"
 
-_KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Table)}
+_KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Regions, Table)}
 _PACKAGES = ("situlab", "numpy", "scipy", "numba", "scikit-image")
 
 R = TypeVar("R", bound=Result)

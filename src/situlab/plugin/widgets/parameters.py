@@ -61,16 +61,16 @@ class ParameterForm(QWidget, Generic[M]):
 
     changed = Signal()
 
-    def __init__(self, kind: type[M]) -> None:
+    def __init__(self, kind: type[M], *, hidden: tuple[str, ...] = ()) -> None:
         super().__init__()
         self.kind = kind
-        self.fields: dict[str, Any] = {parameter.name: self._field(parameter) for parameter in kind.parameters()}
+        self._parameters = [parameter for parameter in kind.parameters() if parameter.name not in hidden]
+        self.fields: dict[str, Any] = {parameter.name: self._field(parameter) for parameter in self._parameters}
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(text_label(kind.summary()))
         basic, advanced = (
-            {p.label: self.fields[p.name] for p in kind.parameters() if p.advanced == folded}
-            for folded in (False, True)
+            {p.label: self.fields[p.name] for p in self._parameters if p.advanced == folded} for folded in (False, True)
         )
         layout.addWidget(form(basic))
         if advanced:
@@ -104,13 +104,13 @@ class ParameterForm(QWidget, Generic[M]):
     def offer(self, work: Workspace) -> None:
         """List the workspace's segmentations and channels where a parameter names one."""
         channels = [channel.name for channel in work.source.image.channels] if work.source.image else []
-        for parameter in self.kind.parameters():
+        for parameter in self._parameters:
             if parameter.role != "value":
                 names = [*work.segmentations, NO_PARENT] if parameter.role == "segmentation" else channels
                 options = dict.fromkeys([parameter.default, *names])
                 self.fields[parameter.name].offer((name or "auto", name) for name in options)
 
-    def method(self) -> M:
+    def method(self, **hidden: Any) -> M:
         def read(field: Any) -> Any:
             if isinstance(field, QLineEdit):
                 return field.text().strip() or None
@@ -118,4 +118,4 @@ class ParameterForm(QWidget, Generic[M]):
                 return field.isChecked()
             return field.currentData() if isinstance(field, Choice) else field.read()
 
-        return self.kind(**{name: read(field) for name, field in self.fields.items()})
+        return self.kind(**{name: read(field) for name, field in self.fields.items()}, **hidden)

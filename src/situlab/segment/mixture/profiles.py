@@ -1,5 +1,7 @@
 """Learning cell types from counts, so that a cell with few transcripts can borrow from others like it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
@@ -49,3 +51,9 @@ def learn_profiles(
             membership /= membership.sum(axis=1, keepdims=True)
     arrays = (frequency, enrichment, np.log(enrichment), np.log(abundance))
     return Profiles(*(np.ascontiguousarray(array, np.float32) for array in arrays))
+
+
+def telling_genes(profiles: Profiles, kind: int, genes: Sequence[str]) -> str:
+    """The two genes that do most to set a type apart, as a name for it."""
+    weight = profiles.frequency * profiles.enrichment[:, kind] * profiles.log_enrichment[:, kind]
+    return ", ".join(genes[gene] for gene in np.argsort(-weight, kind="stable")[:2])

@@ -1,0 +1,168 @@
+"""The commands that score, sweep and compare."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Group, Parameter
+
+from situlab.cli.options import LOCAL, Computing, Json, LabelKey, Reference, Work, open_workspace
+from situlab.cli.output import print_json, print_scores, progress, say
+from situlab.model.errors import SitulabError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+From = Annotated[str | None, Parameter(name="--from", help="The segmentation. By default the newest.")]
+
+
+@Parameter(name="*", group=Group("Saving", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    """
+    Parameters
+    ----------
+    output
+        Also write the table to this CSV file.
+    plot
+        Also write its figure to this PNG or SVG file.
+    overwrite
+        Replace those files if they exist.
+    """
+
+    output: Annotated[Path | None, Parameter(alias="-o")] = None
+    plot: Path | None = None
+    overwrite: bool = False
+
+    def check(self) -> None:
+        from situlab.export.tables import check_new
+
+        for path, endings in ((self.output, (".csv",)), (self.plot, (".png", ".svg"))):
+            if path:
+                check_new(path, endings, overwrite=self.overwrite)
+
+    def save(self, table: "pd.DataFrame") -> None:
+        from situlab.export.tables import save_figure, save_table
+
+        if self.plot:
+            from situlab.pipeline.figures import plot_table
+
+            if not (figure := plot_table(table)):
+                raise SitulabError("This table has no figure. Leave out --plot.")
+            save_figure(figure, self.plot, overwrite=self.overwrite)
+        if self.output:
+            save_table(table, self.output, overwrite=self.overwrite)
+
+
+NOWHERE = Saving()
+
+
+def score(
+    work: Work,
+    /,
+    *,
+    reference: Reference = None,
+    label_key: LabelKey = None,
+    table: Annotated[str, Parameter(help="One of scores, agreement, section, genes, types and cells.")] = "scores",
+    name: From = None,
+    json: Json = False,
+    saving: Saving = NOWHERE,
+    computing: Computing = LOCAL,
+) -> None:
+    """Score every segmentation, and say which to use. A reference is remembered, but not needed."""
+    from situlab.pipeline.scoring import score_segmentations, verdict
+    from situlab.pipeline.tables import quality_table
+
+    saving.check()
+    with progress() as monitor:
+        opened = open_workspace(work, monitor)
+        if table != "section":
+            score_segmentations(opened, reference, label_key, compute=computing.compute, monitor=monitor)
+        found = quality_table(opened, table, name, monitor=monitor)
+    saving.save(found)
+    if json:
+        print_json(found.to_dict("index") if found.index.is_unique else found.reset_index().to_dict("records"))
+    elif table == "scores":
+        print_scores(found)
+        print(verdict(opened))
+    else:
+        print(found.to_string(max_rows=60, float_format="{:.3f}".format, na_rep="–"))
+    if not opened.manifest.reference and table != "section":
+        say("NMP, co-expression purity and efficiency need a single-cell reference (--reference, --label-key).")
+
+
+def sweep(
+    work: Work,
+    /,
+    *,
+    settings: Annotated[
+        list[str] | None,
+        Parameter(name="--try", help='Such as "expand: distance_um = 1 to 9 in 5". By default the paper\'s grid.'),
+    ] = None,
+    json: Json = False,
+    saving: Saving = NOWHERE,
+) -> None:
+    """Score many settings on a few regions that differ in density and make-up. Nothing is stored."""
+    from situlab.pipeline import sweeping
+
+    saving.check()
+    methods = [method for text in settings for method in sweeping.parse_settings(text)] if settings else None
+    with progress() as monitor:
+        trials = list(sweeping.sweep(open_workspace(work, monitor), methods, monitor=monitor))
+    saving.save(table := sweeping.trial_table(trials))
+    if json:
+        print_json(table.to_dict("index"))
+    else:
+        print_scores(table)
+        print(sweeping.trial_verdict(trials))
+
+
+def compare(
+    works: Annotated[list[Path], Parameter(help="The workspaces.")],
+    /,
+    *,
+    name: From = None,
+    regions: Annotated[str | None, Parameter(help="The name of the regions to keep to, in each workspace.")] = None,
+    reference: Reference = None,
+    label_key: LabelKey = None,
+    binned: Annotated[Path | None, Parameter(help="The counts of a binned assay, such as Visium, as h5ad.")] = None,
+    bin_area_um2: Annotated[float | None, Parameter(name="--bin-area-um2", help="The area of one of its bins.")] = None,
+    json: Json = False,
+    saving: Saving = NOWHERE,
+) -> None:
+    """Compare sections on their shared genes. It prints the medians, and saves every gene."""
+    from situlab.pipeline.sections import compare_sections
+
+    saving.check()
+    with progress() as monitor:
+        table = compare_sections(
+            [open_workspace(work, monitor) for work in works],
+            name=name,
+            regions=regions,
+            reference=reference,
+            label_key=label_key,
+            binned=binned,
+            bin_area_um2=bin_area_um2,
+            monitor=monitor,
+        )
+    saving.save(table)
+    medians = table.groupby("section", sort=False).median()
+    if json:
+        print_json(medians.to_dict("index"))
+    else:
+        print(medians.to_string(float_format="{:.3f}".format, na_rep="–"))
+
+
+def transfer(
+    work: Work,
+    /,
+    *,
+    source: Annotated[str, Parameter(name="--from", help="The segmentation that has the types.")],
+    to: Annotated[str, Parameter(help="The segmentation that gets them.")],
+) -> None:
+    """Give one segmentation's cells the types that most of their transcripts have in another."""
+    from situlab.pipeline.transfer import transfer_types
+
+    with progress() as monitor:
+        annotation = transfer_types(open_workspace(work, monitor), source, to, monitor=monitor)
+    print(f"{annotation.name}: {annotation.table['transferred_type'].notna().sum():,} cells got a type")

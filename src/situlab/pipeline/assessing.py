@@ -1,0 +1,117 @@
+"""Scoring one segmentation, which is kept as the annotation NAME-types."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from situlab.model.monitor import Monitor
+from situlab.model.results import Origin
+from situlab.numerics.cell_types import LEAST_TRANSCRIPTS, UNTYPED, copositives, type_cells
+from situlab.pipeline.judging import Standards
+from situlab.quality import purity
+from situlab.quality.coexpression import coexpression_purity
+from situlab.quality.judge import N_GROUPS, Replicates, groups_at
+from situlab.quality.purity_map import Typing
+from situlab.store.files import gather, write_table
+from situlab.store.results import Annotation, Result
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+R = TypeVar("R", bound=Result)
+
+_METHOD = "types"
+
+
+def derive(work: Workspace, kind: type[R], name: str, origin: Origin, *, build: Any, monitor: Monitor) -> R:
+    """Produce a result whose name we choose. It replaces an earlier one of its own method, but nothing else."""
+    holder = work.results(Result).get(name)
+    if holder and holder.provenance.origin.method != origin.method:
+        name = f"{name} ({origin.method})"
+    return work.produce(kind, name, origin, build=build, replace=True, monitor=monitor)
+
+
+def size_summary(sizes: np.ndarray, n_genes: np.ndarray) -> dict[str, float]:
+    """The paper's summary of the cells' numbers of transcripts and of genes."""
+    summary: dict[str, float] = {"n_small_cells": int((sizes < LEAST_TRANSCRIPTS).sum())}
+    for name, values in (("transcripts", sizes), ("genes", n_genes)):
+        fifth, median = np.percentile(values, [5, 50]).tolist() if len(values) else (np.nan, np.nan)
+        summary |= {f"median_{name}": median, f"p5_{name}": fifth}
+    return summary
+
+
+def _unassigned_by_group(cells: Segmentation) -> np.ndarray:
+    total = np.zeros(N_GROUPS)
+    for run in cells.transcripts.runs():
+        loose, batches = gather(cells.label_batches(run), "label", np.uint32) == 0, cells.transcripts.batches(run)
+        total += np.bincount(
+            groups_at(*(gather(batches, axis, np.float32)[loose] for axis in "xy")), minlength=N_GROUPS
+        )
+    return total
+
+
+def assess(cells: Segmentation, standards: Standards) -> Annotation:
+    """Type and score a segmentation's cells, unless that has been done against the same standards."""
+    reference = standards.reference
+
+    def build(folder: Path, _: Path) -> dict[str, Any]:
+        judge, kinds, counts = standards.judge, standards.types, cells.counts(standards.monitor)
+        standards.monitor.update(f"Scoring {cells.name}")
+        columns, lacking, types = {"n_genes": np.diff(counts.indptr)}, [], None
+        if kinds:
+            types, correlation = type_cells(counts, kinds.genes, kinds.means)
+            misplaced = purity.misplaced_genes(kinds, counts.shape[1])
+            cell_purity, n_misplaced = purity.cell_purity(counts, types, misplaced)
+            named = pa.DictionaryArray.from_arrays(pa.array(types, mask=types == UNTYPED), kinds.types)
+            columns |= {
+                "cell_type": named,
+                "type_correlation": correlation,
+                "purity": cell_purity,
+                "n_misplaced": n_misplaced,
+            }
+            lacking = [np.flatnonzero(row).tolist() for row in misplaced]
+        write_table(folder / "table.arrow", pa.table(columns))
+        groups = groups_at(*(cells.table[name].to_numpy() for name in ("x_um", "y_um")))
+        replicates = judge.assess(counts, groups, _unassigned_by_group(cells), types=types)
+        ncp = np.nan
+        if reference and reference.together is not None:
+            ncp = coexpression_purity(copositives(counts, reference.genes[reference.paired]), reference.together)[0]
+        figures = {
+            "nmp_chance": judge.chance,
+            "ncp": ncp,
+            "n_exclusive_pairs": judge.pairs.n_pairs if judge.pairs else 0,
+        }
+        return {
+            "replicates": {name: values.tolist() for name, values in replicates.items()},
+            "figures": figures | size_summary(cells.table["n_transcripts"].to_numpy(), columns["n_genes"]),
+            "lacking": lacking,
+            "negative_rule": purity.RULE if reference else "learned from the nuclei",
+        }
+
+    # The nuclei are named by id but not as a parent, so that replacing them does not delete every score at once.
+    against = {"reference": reference and reference.digest, "nuclei": standards.nuclei and standards.nuclei.id}
+    origin = Origin(method=_METHOD, parameters=against, parents={"cells": cells.id})
+    return derive(
+        standards.work, Annotation, f"{cells.name[:80]}-types", origin, build=build, monitor=standards.monitor
+    )
+
+
+def assessment_of(work: Workspace, cells: Segmentation) -> Annotation | None:
+    """A segmentation's last assessment, if it has one."""
+    return next((a for a in work.annotations(cells) if a.provenance.origin.method == _METHOD), None)
+
+
+def replicates_of(assessment: Annotation) -> Replicates:
+    # JSON has stored NaN as null, which numpy turns back.
+    return {name: np.array(values, float) for name, values in assessment.provenance.details["replicates"].items()}
+
+
+def typing_of(assessment: Annotation) -> Typing | None:
+    """The cells' types and the genes that each type lacks, unless no types could be had."""
+    if not (lacking := assessment.provenance.details["lacking"]):
+        return None
+    misplaced = np.zeros((len(lacking), len(assessment.transcripts.genes)), bool)
+    for row, genes in zip(misplaced, lacking, strict=True):
+        row[genes] = True
+    return Typing(assessment.table["cell_type"].cat.codes.to_numpy(), misplaced)

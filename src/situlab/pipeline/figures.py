@@ -1,0 +1,18 @@
+"""The figure that goes with each table of scores."""
+
+from typing import TYPE_CHECKING
+
+from situlab.export import plots
+from situlab.pipeline.scoring import main_score
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+def plot_table(table: "pd.DataFrame") -> "Figure | None":
+    """The figure of a table of scores, trials, cells, genes or sections. Other tables have none."""
+    if "exclusivity" in table:
+        return plots.plot_tradeoff(table, main_score(table))
+    drawers = {"area_um2": plots.plot_cells, "nuclear_fraction": plots.plot_genes, "per_mm2": plots.plot_sections}
+    return next((draw(table) for column, draw in drawers.items() if column in table), None)

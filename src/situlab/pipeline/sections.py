@@ -1,0 +1,109 @@
+"""Comparing several sections or platforms on the genes that they share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.geometry import Box, Grid, block_boxes
+from situlab.model.monitor import Monitor
+from situlab.model.results import Origin
+from situlab.pipeline.judging import Standards, load_reference, nuclei_of
+from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.tables import gene_table
+from situlab.readers.reference import read_bin_means, read_reference
+from situlab.store.results import Regions
+from situlab.store.workspace import Workspace
+
+MEASURES = ("efficiency", "ncp", "distance_um", "per_mm2", "against_binned")
+_TISSUE_BIN_UM = 16
+# A bin with under this share of the typical one's transcripts is off the tissue.
+_OFF_TISSUE = 0.02
+
+
+def add_regions(work: Workspace, name: str, polygons: Sequence[np.ndarray], *, replace: bool = False) -> Regions:
+    """Keep some polygons, each an array of (x, y) in µm, under a name."""
+    shapes = [shapely.make_valid(shapely.Polygon(ring)) for ring in polygons if len(ring) >= 3]
+    if not (covered := shapely.union_all(shapes)).intersection(shapely.box(*work.section.bounds)).area:
+        raise SitulabError("The regions cover none of the section. Draw polygons on the tissue, in µm.")
+
+    def build(folder: Path, _: Path) -> dict[str, Any]:
+        (folder / "regions.geojson").write_text(shapely.to_geojson(covered), encoding="utf-8")
+        return {}
+
+    origin = Origin(method="drawn", parameters={"polygons": [np.asarray(ring, float).tolist() for ring in polygons]})
+    return work.produce(Regions, name, origin, build=build, replace=replace)
+
+
+def _per_mm2(work: Workspace, shape: Any, monitor: Monitor) -> np.ndarray:
+    """Each gene's density: over a shape, or else over the tissue, which is the bins that are not nearly empty."""
+    index = work.transcripts
+    if shape is None:
+        grids = (Grid.covering(Box(*box), _TISSUE_BIN_UM) for box in block_boxes(index.blocks).tolist())
+        bins = np.sort(np.concatenate([index.density(grid).ravel() for grid in grids]))
+        typical = bins[np.searchsorted(np.cumsum(bins, dtype=float), len(index) / 2)]
+        return np.array(index.census.gene_counts) / ((bins > _OFF_TISSUE * typical).sum() * _TISSUE_BIN_UM**2) * 1e6
+    shape = shape.intersection(shapely.box(*work.section.bounds))
+    shapely.prepare(shape)
+    counts = np.zeros(len(index.genes))
+    for box in block_boxes(index.blocks[index.blocks_near(Box(*shape.bounds))]).tolist():
+        monitor.check()
+        points = index.read(Box(*box))
+        counts += np.bincount(points.gene[shapely.contains_xy(shape, points.x, points.y)], minlength=len(counts))
+    return counts / shape.area * 1e6
+
+
+def compare_sections(
+    works: Sequence[Workspace],
+    *,
+    name: str | None = None,
+    regions: str | None = None,
+    reference: str | Path | None = None,
+    label_key: str | None = None,
+    binned: str | Path | None = None,
+    bin_area_um2: float | None = None,
+    monitor: Monitor | None = None,
+) -> pd.DataFrame:
+    """A row for each section and shared gene, with the `MEASURES`.
+
+    Parameters
+    ----------
+    name, regions
+        The segmentation to use in each workspace, by default its newest; and the regions to keep to.
+    reference, label_key
+        One single-cell reference for all, by default the first workspace's. Efficiency and `ncp` need it.
+    binned, bin_area_um2
+        An h5ad of a binned assay's counts on tissue, such as Visium's, and the area of one bin.
+    """
+    monitor = monitor or Monitor()
+    shared = sorted(set.intersection(*(set(work.transcripts.genes) for work in works)))
+    if not shared:
+        raise SitulabError("The sections share no genes. Compare sections of one species, with gene symbols.")
+    if binned and not (bin_area_um2 and bin_area_um2 > 0):
+        raise MissingAnswer(
+            "Give the area of one of the binned assay's bins in µm² (--bin-area-um2). Visium's is 2,376."
+        )
+    theirs = read_bin_means(Path(binned), shared) / bin_area_um2 * 1e6 if binned and bin_area_um2 else np.nan
+    first = load_reference(works[0], reference, label_key)
+    titles = [work.source.name for work in works]
+    tables = {}
+    for number, work in enumerate(works):
+        cells, shape, chosen = segmentation_named(work, name), None, None
+        if regions:
+            shape = work.get(regions, Regions).shape
+            chosen = shapely.contains_xy(shape, cells.table["x_um"], cells.table["y_um"])
+        summary = None
+        if first:
+            # Pairs of genes that only some sections have would make the scores differ for no other reason.
+            genes = np.where(np.isin(work.transcripts.genes, shared), work.transcripts.genes, "").tolist()
+            summary = read_reference(first[0].path, first[0].label_key, genes)
+        table = gene_table(cells, Standards(work, summary, nuclei_of(work), monitor), chosen)
+        table = table.assign(per_mm2=_per_mm2(work, shape, monitor)).loc[shared]
+        table["against_binned"] = table["per_mm2"] / np.where(theirs > 0, theirs, np.nan)
+        title = titles[number] if titles.count(titles[number]) == 1 else f"{titles[number]} ({number + 1})"
+        tables[title] = table[list(MEASURES)]
+    return pd.concat(tables, names=["section"])

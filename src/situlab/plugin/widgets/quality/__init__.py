@@ -1,0 +1,1 @@
+"""The Quality widget, with a module for each of its pages."""

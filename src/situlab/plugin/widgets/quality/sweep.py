@@ -1,0 +1,136 @@
+"""The page that tries many settings on a few regions."""
+
+import numpy as np
+from pydantic import ValidationError
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QLineEdit
+
+from situlab.model.errors import SitulabError, explain
+from situlab.model.geometry import Box
+from situlab.model.method import Segmenter
+from situlab.model.monitor import Monitor
+from situlab.pipeline import sweeping
+from situlab.pipeline.registry import SEGMENTERS
+from situlab.pipeline.running import run_method
+from situlab.pipeline.scoring import score_segmentations
+from situlab.plugin import layers
+from situlab.plugin.frame import UNITS
+from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, text_label
+from situlab.plugin.widgets.quality.parts import Page, ScoreBoard, TableDialog
+
+_N_VARIED = 2
+
+
+class SweepPage(Page):
+    _found = Signal(object, object)
+
+    def __init__(self, panel: WorkPanel) -> None:
+        super().__init__(panel)
+        self.trials: list[sweeping.Trial] = []
+        self.chosen: Segmenter | None = None
+        tunable = {name: kind for name, kind in SEGMENTERS.items() if name != "import"}
+        self.method = Choice([("the paper's grid", None), *((kind.title, name) for name, kind in tunable.items())])
+        self.varied = [(Choice(), QLineEdit(placeholderText="1, 2, 5  or  1 to 9 in 5")) for _ in range(_N_VARIED)]
+        self._rows = [row(*pair) for pair in self.varied]
+        self.sweep_button = button(
+            "Sweep", self.start, "Score each setting on a few regions, which are drawn on the tissue."
+        )
+        self.verdict = text_label(style="font-weight: bold")
+        self.board = ScoreBoard()
+        self.apply_button = button("Run on whole section", self.apply, "Run the chosen setting, and score it.")
+        self.save_button = button("Table…", self._open_table)
+        self.stack(form({"Try": row(self.method, self.sweep_button)}), *self._rows, self.verdict, self.board)
+        self.stack(row(self.apply_button, self.save_button))
+
+        self.method.currentIndexChanged.connect(self._on_method)
+        self.board.chosen.connect(self._choose)
+        self._found.connect(self._on_found)
+        self.runner.busy_changed.connect(self.sweep_button.setDisabled)
+        self.session.opened.connect(self._clear)
+        self._on_method()
+        self._clear()
+
+    def _on_method(self) -> None:
+        name = self.method.currentData()
+        numbers = [p for p in SEGMENTERS[name].parameters() if p.type in (int, float)] if name else []
+        for number, (parameter, values) in enumerate(self.varied):
+            parameter.offer([*([("nothing else", None)] if number else []), *((p.label, p.name) for p in numbers)])
+            values.clear()
+            self._rows[number].setVisible(len(numbers) > number)
+
+    def _clear(self) -> None:
+        self.trials = []
+        self.verdict.setText("")
+        self._choose("")
+
+    def _choose(self, name: str) -> None:
+        self.chosen = next((trial.method for trial in self.trials if trial.name == name), None)
+        self.apply_button.setEnabled(bool(self.chosen))
+        self.save_button.setEnabled(bool(self.trials))
+        self.board.fill(sweeping.trial_table(self.trials), name)
+
+    def _settings(self) -> list[Segmenter] | None:
+        if not (name := self.method.currentData()):
+            return None
+        values = {p.currentData(): sweeping.parse_values(text.text()) for p, text in self.varied if p.currentData()}
+        return sweeping.vary(SEGMENTERS[name](), **values)
+
+    def start(self) -> None:
+        if not (work := self.session.work):
+            return
+        try:
+            settings = self._settings()
+        except (SitulabError, ValidationError) as error:
+            self.status.say(explain(error) or "", problem=True)
+            return
+        self._clear()
+        trials = self.trials
+
+        def run(monitor: Monitor) -> None:
+            self._found.emit(trials, regions := sweeping.propose_regions(work))
+            for trial in sweeping.sweep(work, settings, regions=regions, monitor=monitor):
+                self._found.emit(trials, trial)
+
+        self.runner.start(
+            run, lambda _: self.verdict.setText(sweeping.trial_verdict(trials) + " Click a point to choose it.")
+        )
+
+    def _on_found(self, trials: list[sweeping.Trial], found: sweeping.Trial | list[Box]) -> None:
+        if trials is not self.trials:  # From a sweep that has been replaced.
+            return
+        if isinstance(found, sweeping.Trial):
+            trials.append(found)
+            self._choose(sweeping.describe_setting(self.chosen) if self.chosen else "")
+            return
+        self.session.remove("regions")
+        corners = [np.array([[box.y0, box.x0], [box.y1, box.x1]]) for box in found]
+        style = {
+            "name": "sweep regions",
+            "shape_type": "rectangle",
+            "face_color": "transparent",
+            "edge_color": "cyan",
+            "edge_width": 2,
+        }
+        layers.add(
+            self.session.viewer, layers.LayerData(corners, style | layers.tag("regions") | {"units": UNITS}, "shapes")
+        )
+
+    def apply(self) -> None:
+        if not (work := self.session.work) or not (method := self.chosen):
+            return
+        name = work.free_name(sweeping.describe_setting(method)[:90])
+
+        def run(monitor: Monitor) -> None:
+            run_method(work, method, name, monitor=monitor)
+            score_segmentations(work, monitor=monitor)
+
+        def finish(_: None) -> None:
+            self.session.remove("regions")
+            self.session.update_results(name)
+            self.status.say(f"Kept as “{name}”, and scored under Compare.")
+
+        self.runner.start(run, finish)
+
+    def _open_table(self) -> None:
+        self.dialog = TableDialog("Sweep", sweeping.trial_table(self.trials), self)
+        self.dialog.show()

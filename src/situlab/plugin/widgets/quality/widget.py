@@ -1,0 +1,80 @@
+"""The Quality widget: choose the reference, score, and hold the pages."""
+
+from pathlib import Path
+
+from napari.components import ViewerModel
+from qtpy.QtWidgets import QFileDialog, QLineEdit, QTabWidget
+
+from situlab.pipeline.scoring import score_segmentations
+from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, tip
+from situlab.plugin.widgets.quality.compare import ComparePage
+from situlab.plugin.widgets.quality.sweep import SweepPage
+from situlab.plugin.widgets.quality.tables import TablesPage
+from situlab.plugin.widgets.quality.tissue import TissuePage
+from situlab.readers.reference import label_columns
+
+
+class QualityWidget(WorkPanel):
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__(napari_viewer)
+        about = tip(
+            "Single cells of a like tissue, with raw counts. Without one, the section's nuclei set the standard."
+        )
+        self.reference = QLineEdit(placeholderText="Optional: an h5ad file", toolTip=about)
+        self.label_key = Choice()
+        self._lister = self.new_runner()
+        self.score_button = button("Score all segmentations", self.score)
+        self.compare, self.tissue = ComparePage(self), TissuePage(self)
+        self.sweep, self.tables = SweepPage(self), TablesPage(self)
+        self.pages = QTabWidget()
+        for title, page in {
+            "Compare": self.compare,
+            "On tissue": self.tissue,
+            "Sweep": self.sweep,
+            "Tables": self.tables,
+        }.items():
+            self.pages.addTab(page, title)
+        self.stack(
+            form({"Reference": row(self.reference, button("…", self._pick_reference)), "Cell types": self.label_key})
+        )
+        self.stack(self.score_button, self.status, self.pages)
+
+        self.reference.editingFinished.connect(self._list_columns)
+        self._lister.failed.connect(self._on_bad_reference)
+        self.runner.busy_changed.connect(self.score_button.setDisabled)
+        self.on_opened()
+
+    def on_opened(self) -> None:
+        super().on_opened()
+        self._lister.discard()
+        last = self.session.work.manifest.reference if self.session.work else None
+        self.reference.setText(str(last.path) if last else "")
+        self.label_key.offer([(last.label_key, last.label_key)] if last else [])
+        self._list_columns()
+
+    def _reference_path(self) -> Path | None:
+        return Path(text).expanduser() if (text := self.reference.text().strip()) else None
+
+    def _pick_reference(self) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Choose a single-cell reference", filter="AnnData (*.h5ad)")[0]:
+            self.reference.setText(path)
+            self._list_columns()
+
+    def _list_columns(self) -> None:
+        if path := self._reference_path():
+            self._lister.start(lambda _: label_columns(path), lambda names: self.label_key.offer((n, n) for n in names))
+
+    def _on_bad_reference(self, message: str, _error: Exception) -> None:
+        self.label_key.offer([])
+        self.status.say(message, problem=True)
+
+    def score(self) -> None:
+        if work := self.session.work:
+            path = self._reference_path()
+            label_key = self.label_key.currentData() if path else None
+            if not path and work.manifest.reference:  # The user has cleared it.
+                work.amend(lambda _: {"reference": None})
+            self.runner.start(
+                lambda monitor: score_segmentations(work, path, label_key, monitor=monitor),
+                lambda _: self.session.update_results(),
+            )
