@@ -59,6 +59,9 @@ def main():
     (work / "recipe.toml").write_text(RECIPE)
     scoring = ["--reference", arguments.reference, "--label-key", "celltype_major"] if arguments.reference else []
     report("run", "run", work, "--recipe", work / "recipe.toml", *scoring)
+    # Another column of cell types makes it score everything afresh.
+    if arguments.reference:
+        report("score alone", "score", work, "--label-key", "celltype_minor")
     print(f"workspace: {sum(file.stat().st_size for file in work.rglob('*')) / 1e9:.2f} GB")
     for kind, ending in ENDINGS.items():
         report(

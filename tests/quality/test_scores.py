@@ -48,6 +48,7 @@ def test_keeping_the_vendor_s_is_an_answer(tissue, tmp_path):
     work = situlab.open_section(tissue, tmp_path)
     assert situlab.verdict(work) == "Nothing has been scored yet."
     situlab.run_method(work, situlab.Bins())
+    situlab.run_method(work, situlab.Bins(side_um=3), "fragments")
     situlab.run_method(work, situlab.Expand(distance_um=5))
     situlab.run_method(work, situlab.Expand(distance_um=0), "tiny")
     situlab.score_segmentations(work)

@@ -22,6 +22,7 @@ VARIANTS = {
     "other names.csv": CLEAN.replace("feature_name,x_location,y_location", "Gene,X (µm),Y (µm)"),
     "padded.csv": CLEAN.replace(",", " , "),
     "words.csv": TABLE.assign(overlaps_nucleus=TABLE.overlaps_nucleus > 0).to_csv(index=False),
+    "ids with a point.csv": CLEAN.replace(",EPCAM", ".0,EPCAM"),
     "packed.csv.gz": CLEAN,
 }
 

@@ -1,5 +1,6 @@
 """The `situlab` command. Heavy modules are imported by the command that needs them."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -148,6 +149,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A failure that the user can mend exits with one message and no traceback."""
     # tifffile logs the damage that our own message goes on to name.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except KeyboardInterrupt:

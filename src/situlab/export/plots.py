@@ -66,9 +66,9 @@ def plot_tradeoff(
             ends.append((x, y))
         else:
             families.setdefault(family, point)
-        if not crowded or name in anchors or name == marked:
+        if not crowded or name in anchors:
             left = x > 0.7
-            offset = (-6 if left else 6, 5)
+            offset = (-6 if left else 6, -11 if name in anchors and left else 5)
             label = axes.annotate(
                 name,
                 (x, y),
@@ -116,7 +116,7 @@ def plot_genes(genes: "pd.DataFrame") -> Figure:
         xlabel="Mean distance to the cell's centre (µm)", ylabel=title, title="Genes with 50 transcripts or more"
     )
     axes.scatter(genes["distance_um"], height, s=10, color=_COLOURS[0])
-    for gene in height.nlargest(5).index.union(height.nsmallest(5).index):
+    for gene in height.nlargest(3).index.union(height.nsmallest(3).index):
         axes.annotate(gene, (genes["distance_um"][gene], height[gene]), size=8, parse_math=False)
     return figure
 
@@ -130,7 +130,8 @@ def plot_sections(table: "pd.DataFrame") -> Figure:
         values = [table.loc[section, name].dropna() for section in sections]
         if name in _LOGARITHMIC:
             values = [some[some > 0] for some in values]
-            axes.set_xscale("log")
+            axes.set_xscale("log", base=2 if name == "efficiency" else 10)
+            axes.xaxis.set_major_formatter("{x:g}")
         axes.boxplot(values, orientation="horizontal", widths=0.6, flierprops={"markersize": 2})
         axes.set_xlabel(_TITLES[name], size=9)
         axes.tick_params(labelsize=8, which="both")

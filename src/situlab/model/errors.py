@@ -39,7 +39,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
         raise SitulabError(
-            f"{path} cannot be read as {what} ({cause}). If it is cut short or damaged, copy it again."
+            f"{path} cannot be read as {what} ({cause}). Mend that, or if it is cut short, copy it again."
         ) from error
 
 

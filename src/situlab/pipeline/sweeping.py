@@ -115,7 +115,6 @@ class Trial:
 
     name: str
     method: Segmenter | None
-    n_cells: int
     replicates: Replicates
 
 
@@ -135,12 +134,10 @@ def _count_region(
     return counts, groups_at(x[own], y[own]), groups_at(points.x[loose], points.y[loose])
 
 
-def _assess(judge: Judge, regions: Iterable[tuple[Any, ...]]) -> tuple[int, Replicates]:
+def _assess(judge: Judge, regions: Iterable[tuple[Any, ...]]) -> Replicates:
     counts, groups, loose = zip(*regions, strict=True)
     stacked = sparse.csr_matrix(sparse.vstack(counts))
-    return stacked.shape[0], judge.assess(
-        stacked, np.concatenate(groups), np.bincount(np.concatenate(loose), minlength=N_GROUPS)
-    )
+    return judge.assess(stacked, np.concatenate(groups), np.bincount(np.concatenate(loose), minlength=N_GROUPS))
 
 
 def sweep(
@@ -167,22 +164,25 @@ def sweep(
     )
     with ThreadPoolExecutor(Compute().n_threads) as threads:
 
-        def scores(cells: Segmentation | Plan[Segmenter]) -> tuple[int, Replicates]:
+        def scores(cells: Segmentation | Plan[Segmenter]) -> Replicates:
             return _assess(judge, threads.map(partial(_count_region, work, cells, monitor), boxes))
 
         for anchor in filter(None, (work.segmentations.get("vendor"), nuclei_of(work))):
-            yield Trial(anchor.name, None, *scores(anchor))
+            yield Trial(anchor.name, None, scores(anchor))
         for done, method in enumerate(settings):
             plan = plan_method(work, method, monitor)
             monitor.update("Sweeping", done, len(settings))
-            yield Trial(describe_setting(method), method, *scores(plan))
+            yield Trial(describe_setting(method), method, scores(plan))
 
 
 def trial_table(trials: Iterable[Trial]) -> "pd.DataFrame":
     """A row for each trial, with the columns that scores have."""
     import pandas as pd
 
-    rows = {trial.name: {"n_cells": trial.n_cells} | with_intervals(trial.replicates) for trial in trials}
+    rows = {
+        trial.name: {"n_cells": int(trial.replicates["n_cells"][0])} | with_intervals(trial.replicates)
+        for trial in trials
+    }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("name")
 
 

@@ -20,7 +20,7 @@ _BINS_ACROSS = 256
 # Says which of some transcripts to draw attention to.
 Marker = Callable[[Transcripts], np.ndarray]
 
-_MARKS = np.array([[0.45, 0.45, 0.5], [1.0, 0.1, 0.1]], np.float32)
+_MARKS = np.array([[0.5, 0.6, 0.7], [1.0, 0.1, 0.1]], np.float32)
 _ALL_GENES = np.array([1.0, 0.55, 0.15], np.float32)
 
 

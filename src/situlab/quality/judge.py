@@ -17,6 +17,7 @@ from situlab.quality import purity
 from situlab.quality.coexpression import ExclusivePairs, exclusive_mixing
 
 N_GROUPS = 50
+_MOST_CELLS_PER_NUCLEUS = 2.5
 _SQUARES = Grid(32, 0, 0, (0, 0))
 # The first row is the section as it is.
 _DRAWS = np.vstack([np.ones(N_GROUPS), np.random.default_rng(0).multinomial(N_GROUPS, [1 / N_GROUPS] * N_GROUPS, 200)])
@@ -71,7 +72,8 @@ class Judge:
         if self.pairs:
             parts, weights = (np.bincount(groups, v, N_GROUPS) for v in exclusive_mixing(counts, self.pairs))
             scores["exclusivity"] = 1 - _ratio(parts, weights) * weights.sum()
-        return {"assigned_fraction": _ratio(assigned, assigned + unassigned)} | scores
+        cells = _DRAWS @ np.bincount(groups, minlength=N_GROUPS)
+        return {"n_cells": cells, "assigned_fraction": _ratio(assigned, assigned + unassigned)} | scores
 
 
 def with_intervals(replicates: Replicates) -> dict[str, float]:
@@ -81,6 +83,8 @@ def with_intervals(replicates: Replicates) -> dict[str, float]:
     """
     row: dict[str, float] = {}
     for name, values in replicates.items():
+        if name == "n_cells":
+            continue
         drawn = values[1:][np.isfinite(values[1:])]
         low, middle, high = np.quantile(drawn, [0.025, 0.5, 0.975]) if len(drawn) > 100 else np.full(3, np.nan)
         row |= {name: values[0], f"{name}_low": values[0] + low - middle, f"{name}_high": values[0] + high - middle}
@@ -92,7 +96,8 @@ def recommend(candidates: dict[str, Replicates], score: str, *, vendor: str, nuc
 
     Any segmentation gets purer by shrinking. So one beats the vendor's only if, in 97.5% of the draws, it is purer
     than the line from the vendor's cells to the nuclei is at its own assigned fraction; and it must assign at least
-    three quarters as much. Of those, the one with the highest product of the two scores is named.
+    three quarters as much. Fragments of cells are pure too, so it may have at most 2.5 times as many cells as there
+    are nuclei. Of those, the one with the highest product of the two scores is named.
     """
     scored = {name: scores for name, scores in candidates.items() if np.isfinite(scores[score][0])}
     if not scored:
@@ -103,6 +108,8 @@ def recommend(candidates: dict[str, Replicates], score: str, *, vendor: str, nuc
         base = None
 
     def beats(own: Replicates) -> bool:
+        if anchor and own["n_cells"][0] > _MOST_CELLS_PER_NUCLEUS * anchor["n_cells"][0]:
+            return False
         if base is None:
             return True
         lost = base["assigned_fraction"] - own["assigned_fraction"]

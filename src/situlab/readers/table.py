@@ -128,10 +128,17 @@ def as_numbers(values: pa.Array, scale: float = 1.0) -> np.ndarray:
     return (numbers if scale == 1 else numbers * np.float64(scale)).astype(np.float32, copy=False)
 
 
+def _is_untidy(ids: pa.Array) -> bool:
+    """Whether text ids have spaces, or end in .0 as whole numbers may when a spreadsheet saves them."""
+    return not pc.all(pc.ascii_is_decimal(ids)).as_py()
+
+
 def _as_ids(values: pa.Array, table: TableFile) -> pa.Array:
     try:
         text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-        ids = (pc.utf8_trim_whitespace(values) if text else values).cast(pa.uint64())
+        ids = (
+            pc.replace_substring_regex(values, r"^\s+|([.,]0)?\s*$", "") if text and _is_untidy(values) else values
+        ).cast(pa.uint64())
         if not ids.null_count:
             return ids
     except pa.ArrowInvalid:

@@ -28,7 +28,7 @@ def plot_curves(expansions: Expansions) -> Figure:
         if not number:
             figure.legend(loc="outside upper center", ncols=3, frameon=False)
     figure.supxlabel("Distance from the centre of the nucleus (µm)", fontsize=10)
-    figure.supylabel("Correlation of a type's transcripts with…", fontsize=10)
+    figure.supylabel("Correlation with…", fontsize=10)
     return figure
 
 

@@ -58,7 +58,7 @@ def row(*widgets: QWidget) -> QWidget:
     layout = QHBoxLayout(made)
     layout.setContentsMargins(0, 0, 0, 0)
     for widget in widgets:
-        layout.addWidget(widget)
+        layout.addWidget(widget, 0 if isinstance(widget, QPushButton) else 1)
     return made
 
 

@@ -108,6 +108,7 @@ class SegmentWidget(WorkPanel):
         for parameters in self.forms.values():
             parameters.changed.connect(self._pause.start)
         self.method.currentIndexChanged.connect(self._on_method)
+        self.forecaster.failed.connect(self._on_no_forecast)
         self.live.toggled.connect(self._on_live)
         self.runner.busy_changed.connect(self.run_button.setDisabled)
         self.session.view_settled.connect(self._update_preview)
@@ -152,12 +153,15 @@ class SegmentWidget(WorkPanel):
         self.forecast.hide()
         work = self.session.work
         if self.isVisible() and work and (method := self.current_method()) and is_long_run(work, method):
+            self.forecast.setText("Estimating the time…")
+            self.forecast.show()
+            self.forecaster.start(
+                lambda monitor: estimate_cost(work, method, monitor=monitor),
+                lambda cost: self.forecast.setText(f"The whole section will take {cost}."),
+            )
 
-            def show(cost: object) -> None:
-                self.forecast.setText(f"The whole section will take {cost}.")
-                self.forecast.show()
-
-            self.forecaster.start(lambda monitor: estimate_cost(work, method, monitor=monitor), show)
+    def _on_no_forecast(self, message: str, _error: Exception) -> None:
+        self.forecast.setText(message)
 
     def _on_live(self, live: bool) -> None:
         if live:

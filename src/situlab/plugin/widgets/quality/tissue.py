@@ -94,6 +94,7 @@ class TissuePage(Page):
         if item:
             x, y = item.data(Qt.ItemDataRole.UserRole)
             look_at(self.session.viewer, Box(x, y, x, y).pad(_VIEW_UM / 2))
+            self.overlay.choose(None)  # This close, it would only hide the transcripts.
             self.marking.setChecked(True)
 
     def _transfer(self) -> None:
