@@ -17,7 +17,7 @@ from situlab.plugin.launch import dock_widgets
 
 with tempfile.TemporaryDirectory() as folder:
     work = situlab.open_section("demo", folder)
-    situlab.run_method(work, situlab.Expand(distance_um=15), "expand 15 µm")
+    situlab.run_method(work, situlab.Expand(distance_um=1), "expand 1 µm")
     situlab.run_method(work, situlab.Bins())
     situlab.run_recipe(work)
 
@@ -35,10 +35,13 @@ with tempfile.TemporaryDirectory() as folder:
     widgets["Section"].open(work.path)
     wait()
     widgets["Quality"].tissue.overlay.choose(None)
+    markers = ("EPCAM", "LUM", "CD3D", "KRT14", "MS4A1", "CD68", "VWF")
+    session.transcripts.choose([work.transcripts.genes.index(gene) for gene in markers])
+    session.transcripts.set_point_size(0.9)
     widgets["Quality"].parent().raise_()
     viewer.layers.selection.active = viewer.layers["DAPI"]
     look_at(viewer, situlab.Box(200, 150, 360, 310))
     wait()
     picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
-    picture.save(Path(__file__).with_name("screenshot.jpg"), quality=90, subsampling=0)
+    picture.save(Path(__file__).with_name("screenshot.jpg"), quality=85, subsampling=0)
     viewer.close()

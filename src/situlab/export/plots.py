@@ -68,7 +68,7 @@ def plot_tradeoff(
             families.setdefault(family, point)
         if not crowded or name in anchors:
             left = x > 0.7
-            offset = (-6 if left else 6, -11 if name in anchors and left else 5)
+            offset = (-8 if left else 8, -2)
             label = axes.annotate(
                 name,
                 (x, y),
