@@ -15,7 +15,7 @@ import situlab
 
 THIRTY = [
     *situlab.vary(situlab.Expand(), distance_um=(1, 2, 3, 5, 10, 15)),
-    *situlab.vary(situlab.Assign(), prior_confidence=(0.2, 0.4, 0.6, 0.8, 0.9, 0.99), min_confidence=(0.35, 0.6, 0.8)),
+    *situlab.vary(situlab.Assign(), prior_confidence=(0.2, 0.4, 0.6, 0.8, 0.9, 0.99), min_confidence=(0.3, 0.5, 0.8)),
     *situlab.vary(situlab.Assign(), scale_um=(4.25, 6.375, 8.5)),
     *situlab.vary(situlab.Bins(), side_um=(4.25, 10, 20)),
 ]

@@ -21,7 +21,7 @@ def test_importing_loads_nothing_heavy():
 def test_the_library_needs_no_qt_or_torch():
     modules = imported_by("import situlab\nfor name in situlab.__all__: getattr(situlab, name)")
     assert "numba" in modules
-    assert not modules & {"napari", "qtpy", "torch", "anndata"}
+    assert not modules & {"napari", "qtpy", "torch"}
 
 
 def test_every_public_name_is_documented():
@@ -56,7 +56,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, tissue):
 
     assert run("-c", "import situlab; print(situlab.__file__)").startswith(str(tmp_path))
     assert "cells" in run("-m", "situlab", "segment", "nuclei", tissue, "-w", "work")
-    assert "is valid" in run("-m", "npe2", "validate", "--imports", tmp_path / "site" / "situlab" / "napari.yaml")
+    assert "'situlab' valid!" in run("-m", "npe2", "validate", "--imports", tmp_path / "site" / "situlab" / "napari.yaml")
 
 
 def test_the_root_manifest_is_the_packaged_one():

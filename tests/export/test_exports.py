@@ -21,7 +21,7 @@ def test_the_transcript_table_has_the_vendor_s_ids_and_our_labels(finished, tiss
     assert np.array_equal(table.gene, original.feature_name)
     assert np.array_equal(table.y_um.astype("f4"), original.y_location)
     assert np.array_equal(table.label, finished["assign"].labels())
-    assert table.confidence[table.label > 0].between(0.34, 1).all()
+    assert table.confidence[table.label > 0].between(0.5, 1).all()
 
 
 def test_a_map_is_written_as_its_value_at_each_transcript(finished, tmp_path):

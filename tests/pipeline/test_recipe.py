@@ -7,7 +7,7 @@ import situlab
 
 def test_a_saved_recipe_repeats_the_chain_in_a_new_workspace(work, tissue, tmp_path):
     situlab.run_method(work, situlab.Nuclei(threshold=0.6), 'tight "nuclei"')
-    method = situlab.Assign(nuclei='tight "nuclei"', min_confidence=0.5, seed=4)
+    method = situlab.Assign(nuclei='tight "nuclei"', min_confidence=0.6, seed=4)
     cells = situlab.run_method(work, method, "tuned")
     situlab.recipe_for(work, "tuned", method).save(tmp_path / "recipe.toml")
     fresh = situlab.open_section(tissue, tmp_path / "fresh")

@@ -91,7 +91,7 @@ def test_cells_can_be_coloured_by_any_column(model, finished, column):
         assert np.array_equal(filled, np.append(np.nan, expected)[labels], equal_nan=True)
     else:
         names = ["nan", *(model.section.legend.item(n).text() for n in range(model.section.legend.count()))]
-        assert np.array_equal(np.array(names)[filled], np.append("nan", expected.astype(str))[labels])
+        assert np.array_equal(np.array(names)[filled], np.append("nan", list(map(str, expected)))[labels])
 
 
 def test_the_preview_follows_the_settings_and_stores_nothing(model, work, qtbot):

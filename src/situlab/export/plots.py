@@ -86,6 +86,7 @@ def plot_tradeoff(
             text.set_parse_math(False)
     if not axes.lines:
         axes.text(0.5, 0.5, "No purity to show", ha="center", transform=axes.transAxes)
+        axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.margins(0.08, 0.12)
     axes.spines[["top", "right"]].set_visible(False)
     return figure

@@ -65,7 +65,7 @@ class Assign(Segmenter):
         le=SCALE_RANGE_UM[1],
     )
     min_confidence: float = parameter(
-        0.35,
+        0.5,
         "Least confidence",
         "A transcript whose best cell is less likely than this stays unassigned. Raise it for purer cells.",
         ge=0,
