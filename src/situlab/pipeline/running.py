@@ -164,17 +164,22 @@ def estimate_cost(
     # Blocks are sampled by their number of transcripts, so these are like most of the work. The first
     # are passed over, since the fit has left their pixels in the cache.
     boxes = sample_boxes(work.section)[:20][-3:]
-    if method.heavy:
-        boxes = [boxes[0].pad(margin - BLOCK_UM / 2)]
+    side = (compute.tiling or Tiling.choose(work.section)).side * BLOCK_UM
+    if method.reads_image:
+        # A block would pay for decoding far more of the image than it uses, so one box of a tile's size is timed.
+        boxes = [boxes[0].pad((margin if method.heavy else side / 2) - BLOCK_UM / 2)]
     rates = []
     for box in boxes:
         monitor.update("Estimating the time")
         start = time.perf_counter()
         segment_box(plan, box, monitor)
-        amount = box.pad(margin).area if method.reads_image else len(work.transcripts.read(box.pad(margin)))
+        amount = (
+            box.pad(margin).clip(work.section.bounds).area
+            if method.reads_image
+            else len(work.transcripts.read(box.pad(margin)))
+        )
         rates.append((time.perf_counter() - start) / max(amount, 1))
     total = work.section.image.grid.box.area if method.reads_image and work.section.image else len(work.transcripts)
-    side = (compute.tiling or Tiling.choose(work.section)).side * BLOCK_UM
     # A heavy method runs one tile at a time, in overlapping pieces.
     speed = 1 / _HEAVY_OVERLAP if method.heavy else compute.n_threads
     seconds = sorted(rates)[len(rates) // 2] * total * (1 + 2 * margin / side) ** 2 / speed
