@@ -56,7 +56,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, tissue):
 
     assert run("-c", "import situlab; print(situlab.__file__)").startswith(str(tmp_path))
     assert "cells" in run("-m", "situlab", "segment", "nuclei", tissue, "-w", "work")
-    assert "'situlab' valid!" in run("-m", "npe2", "validate", "--imports", tmp_path / "site" / "situlab" / "napari.yaml")
+    assert "'situlab' valid!" in run(
+        "-m", "npe2", "validate", "--imports", tmp_path / "site" / "situlab" / "napari.yaml"
+    )
 
 
 def test_the_root_manifest_is_the_packaged_one():

@@ -9,11 +9,14 @@ contributions:
     - id: situlab.segment
       title: Segment a section
       python_name: situlab.plugin.widgets.segment:SegmentWidget
+    - id: situlab.maps
+      title: Map a section without cells
+      python_name: situlab.plugin.widgets.maps:MapsWidget
     - id: situlab.quality
       title: Score segmentations
       python_name: situlab.plugin.widgets.quality.widget:QualityWidget
     - id: situlab.export
-      title: Export a segmentation
+      title: Export a result
       python_name: situlab.plugin.widgets.export:ExportWidget
     - id: situlab.read
       title: Read a section
@@ -32,6 +35,8 @@ contributions:
       display_name: Section
     - command: situlab.segment
       display_name: Segment
+    - command: situlab.maps
+      display_name: Maps
     - command: situlab.quality
       display_name: Quality
     - command: situlab.export

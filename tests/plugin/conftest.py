@@ -10,11 +10,7 @@ PATIENCE_MS = 240_000
 def _bench(qtbot, viewer, widgets):
     """A viewer, its widgets by lower-case name, and a way to wait until all their work is done."""
     session = widgets["Section"].session
-    runners = [
-        session.transcripts.runner,
-        widgets["Segment"].previewer,
-        *(widget.runner for widget in widgets.values()),
-    ]
+    runners = [session.transcripts.runner, *(runner for widget in widgets.values() for runner in widget.runners)]
 
     def wait():
         session.settle()
@@ -34,11 +30,11 @@ def model(qtbot):
     """The widgets on a viewer with no canvas."""
     from napari.components import ViewerModel
 
-    from situlab.plugin.widgets import export, section, segment
+    from situlab.plugin.widgets import export, maps, section, segment
     from situlab.plugin.widgets.quality import widget as quality
 
     viewer = ViewerModel()
-    kinds = (section.SectionWidget, segment.SegmentWidget, quality.QualityWidget, export.ExportWidget)
+    kinds = (section.SectionWidget, segment.SegmentWidget, maps.MapsWidget, quality.QualityWidget, export.ExportWidget)
     widgets = {kind.__name__.removesuffix("Widget"): kind(viewer) for kind in kinds}
     for widget in widgets.values():
         qtbot.addWidget(widget)

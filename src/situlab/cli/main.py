@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from situlab.cli import quality
+from situlab.cli import classes, quality
 from situlab.cli.options import (
     DATA_HELP,
     LOCAL,
@@ -35,7 +35,7 @@ app = App(
 )
 app.command("situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace.")
 app.command("situlab.cli.maps:app", name="map", help="Map a section, and keep the result in its workspace.")
-for _command in (quality.score, quality.sweep, quality.compare, quality.transfer):
+for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
 
 
@@ -118,7 +118,8 @@ def run(
                 report[outcome.data] = outcome.scores.to_dict("index")
                 if not json:
                     print(f"{outcome.data}: see it with `situlab view {outcome.workspace}`")
-                    print_scores(outcome.scores)
+                    if len(outcome.scores):
+                        print_scores(outcome.scores)
     if json:
         print_json(report if len(data) > 1 else report[data[0]])
     if failed:

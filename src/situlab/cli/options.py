@@ -12,6 +12,8 @@ from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from situlab.engine.schedule import Compute
     from situlab.store.workspace import Workspace
 
@@ -24,6 +26,7 @@ WorkOption = Annotated[
 ]
 Reference = Annotated[Path | None, Parameter(help="A single-cell reference with raw counts, as h5ad.")]
 LabelKey = Annotated[str | None, Parameter(help="The reference's column of cell types.")]
+From = Annotated[str | None, Parameter(name="--from", help="The segmentation. By default the newest.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, to standard output.")]
 Replace = Annotated[bool, Parameter(help="Replace a different result that has the same name.")]
 
@@ -83,7 +86,45 @@ class Computing:
         return Compute(self.workers, self.scheduler)
 
 
-NO_INPUT, LOCAL = Input(), Computing()
+@Parameter(name="*", group=Group("Saving", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    """
+    Parameters
+    ----------
+    output
+        Also write the table to this CSV file.
+    plot
+        Also write its figure to this PNG or SVG file.
+    overwrite
+        Replace those files if they exist.
+    """
+
+    output: Annotated[Path | None, Parameter(alias="-o")] = None
+    plot: Path | None = None
+    overwrite: bool = False
+
+    def check(self) -> None:
+        from situlab.export.tables import check_new
+
+        for path, endings in ((self.output, (".csv",)), (self.plot, (".png", ".svg"))):
+            if path:
+                check_new(path, endings, overwrite=self.overwrite)
+
+    def save(self, table: "pd.DataFrame", plotted: "pd.DataFrame | None" = None) -> None:
+        from situlab.export.tables import save_figure, save_table
+
+        if self.plot:
+            from situlab.pipeline.figures import plot_table
+
+            if not (figure := plot_table(table if plotted is None else plotted)):
+                raise SitulabError("This table has no figure. Leave out --plot.")
+            save_figure(figure, self.plot, overwrite=self.overwrite)
+        if self.output:
+            save_table(table, self.output, overwrite=self.overwrite)
+
+
+NO_INPUT, LOCAL, NOWHERE = Input(), Computing(), Saving()
 
 
 def method_options(kind: type) -> object:

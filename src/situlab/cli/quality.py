@@ -1,60 +1,15 @@
 """The commands that score, sweep and compare."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from situlab.cli.options import LOCAL, Computing, Json, LabelKey, Reference, Work, open_workspace
+from situlab.cli.options import LOCAL, NOWHERE, Computing, From, Json, LabelKey, Reference, Saving, Work, open_workspace
 from situlab.cli.output import print_json, print_scores, progress, say
-from situlab.model.errors import SitulabError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-From = Annotated[str | None, Parameter(name="--from", help="The segmentation. By default the newest.")]
-
-
-@Parameter(name="*", group=Group("Saving", sort_key=2))
-@dataclass(frozen=True, kw_only=True)
-class Saving:
-    """
-    Parameters
-    ----------
-    output
-        Also write the table to this CSV file.
-    plot
-        Also write its figure to this PNG or SVG file.
-    overwrite
-        Replace those files if they exist.
-    """
-
-    output: Annotated[Path | None, Parameter(alias="-o")] = None
-    plot: Path | None = None
-    overwrite: bool = False
-
-    def check(self) -> None:
-        from situlab.export.tables import check_new
-
-        for path, endings in ((self.output, (".csv",)), (self.plot, (".png", ".svg"))):
-            if path:
-                check_new(path, endings, overwrite=self.overwrite)
-
-    def save(self, table: "pd.DataFrame") -> None:
-        from situlab.export.tables import save_figure, save_table
-
-        if self.plot:
-            from situlab.pipeline.figures import plot_table
-
-            if not (figure := plot_table(table)):
-                raise SitulabError("This table has no figure. Leave out --plot.")
-            save_figure(figure, self.plot, overwrite=self.overwrite)
-        if self.output:
-            save_table(table, self.output, overwrite=self.overwrite)
-
-
-NOWHERE = Saving()
+    pass
 
 
 def score(

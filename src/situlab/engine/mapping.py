@@ -1,57 +1,109 @@
 """Applying a map method to every tile, and joining the tiles into one pyramid."""
 
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
-from functools import reduce
+from functools import lru_cache, reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from situlab.engine.plan import Plan
-from situlab.engine.schedule import Compute, run_tiles
+from situlab.engine.schedule import Compute, Tile, run_tiles
 from situlab.model.geometry import Box, Grid
 from situlab.model.method import Mapper
 from situlab.model.monitor import Monitor
-from situlab.store.pyramid import create_pyramid, shrink_values
+from situlab.model.window import Raster, Window
+from situlab.store.files import write_table
+from situlab.store.maps import CHUNK, RASTERS
+from situlab.store.pyramid import create_pyramid, shrink
 
-_CHUNK = 512
+
+def map_window(plan: Plan[Mapper], window: Window) -> tuple[Raster, Grid]:
+    """The map over a window's core."""
+    outer, inner = (Grid.covering(box, plan.method.pixel_um) for box in (window.box, window.core))
+    values, support = plan.method.apply(window, plan.model, outer)
+    core = outer.slices(inner)
+    return Raster(values[core], None if support is None else support[core]), inner
 
 
-def map_box(plan: Plan[Mapper], box: Box, monitor: Monitor) -> tuple[np.ndarray, Grid]:
-    """The map's values over `box`, computed with the method's margin."""
-    window = plan.window(box, monitor)
-    outer, inner = (Grid.covering(b, plan.method.pixel_um) for b in (window.box, box))
-    values = plan.method.apply(window, plan.model, outer)
-    values = values[inner.row - outer.row :, inner.column - outer.column :]
-    return values[: inner.shape[0], : inner.shape[1]], inner
+def count_classes(plan: Plan[Mapper], window: Window, classes: np.ndarray, grid: Grid) -> np.ndarray:
+    """The transcripts of a window's core, as counts of genes in 0 and each class."""
+    points, n_genes = window.transcripts, len(plan.section.transcripts.genes)
+    own = window.core.contains(points.x, points.y)
+    pairs = grid.sample(classes, points.x[own], points.y[own]).astype(np.int64) * n_genes + points.gene[own]
+    return np.bincount(pairs, minlength=(len(plan.method.classes(plan.model)) + 1) * n_genes).reshape(-1, n_genes)
 
 
 def _map_tile(plan: Plan[Mapper], box: Box, monitor: Monitor) -> dict[str, Any]:
-    return {"values": map_box(plan, box, monitor)[0]}
+    window = plan.window(box, monitor)
+    raster, grid = map_window(plan, window)
+    arrays = {name: array for name, array in raster._asdict().items() if array is not None}
+    if plan.method.classes(plan.model):
+        counts = count_classes(plan, window, raster.values, grid).ravel()
+        arrays |= {"pairs": np.flatnonzero(counts), "counts": counts[counts > 0]}
+    return arrays
+
+
+def _join(part: str, tiles: list[Tile], grid: Grid, path: Path, monitor: Monitor) -> float:
+    """Write one part of the tiles' rasters as a pyramid, and return about its 99th percentile."""
+
+    @lru_cache(32)
+    def load(tile: Tile) -> np.ndarray:
+        with np.load(tile.file) as arrays:
+            return arrays[part]
+
+    reaching = defaultdict(list)
+    for tile in tiles:
+        spans = grid.slices(Grid.covering(tile.box, grid.pixel_um))
+        for chunk in product(*(range(span.start // CHUNK, -(-span.stop // CHUNK)) for span in spans)):
+            reaching[chunk].append(tile)
+    dtype = load(tiles[0]).dtype
+    fill = np.nan if dtype.kind == "f" else 0
+    levels = create_pyramid(path, grid, name=part, dtype=dtype.type, chunk=CHUNK, fill=fill)
+    sample = [np.zeros(1)]
+    for done, (chunk, near) in enumerate(sorted(reaching.items())):
+        monitor.update("Merging tiles", done, len(reaching))
+        rows, columns = (slice(n * CHUNK, (n + 1) * CHUNK) for n in chunk)
+        square, values = grid.part(rows, columns), np.full((CHUNK, CHUNK), fill, dtype)
+        for tile in near:
+            square.paste(values, load(tile), Grid.covering(tile.box, grid.pixel_um))
+        levels[0][rows, columns] = values
+        sample.append(values[np.isfinite(values)][:: len(reaching)].copy())
+    shrink(levels, reaching)
+    return float(np.quantile(np.concatenate(sample), 0.99))
+
+
+def _write_counts(path: Path, tiles: list[Tile], n_classes: int, n_genes: int) -> None:
+    counts = np.zeros((n_classes + 1) * n_genes, np.int64)
+    for tile in tiles:
+        with np.load(tile.file) as arrays:
+            counts[arrays["pairs"]] += arrays["counts"]
+    label, gene = np.divmod(np.flatnonzero(counts), n_genes)
+    write_table(path, pa.table({"label": label, "gene": gene, "count": counts[counts > 0]}))
 
 
 def write_map(plan: Plan[Mapper], folder: Path, scratch: Path, *, compute: Compute, monitor: Monitor) -> dict[str, Any]:
     """Run a plan on the whole section, write the files of a `Map`, and return its details."""
+    method = plan.method
     _, tiles = run_tiles(_map_tile, plan, scratch, compute=compute, monitor=monitor)
-    pixel_um = plan.method.pixel_um
     # Starting on a chunk of the lattice keeps every level's pixels on their own lattice.
     covered = reduce(Box.union, (tile.box for tile in tiles), plan.section.bounds)
-    grid = Grid.covering(Grid.covering(covered, pixel_um * _CHUNK).box, pixel_um)
-    levels = create_pyramid(
-        folder / "map.ome.zarr", grid, name=plan.method.name, dtype=np.float32, chunk=_CHUNK, fill=np.nan
-    )
-    chunks: set[tuple[int, int]] = set()
-    sample = []
-    for done, tile in enumerate(tiles):
-        monitor.update("Merging tiles", done, len(tiles))
-        part = Grid.covering(tile.box, pixel_um)
-        top, left = part.row - grid.row, part.column - grid.column
-        bottom, right = top + part.shape[0], left + part.shape[1]
-        with np.load(tile.file) as arrays:
-            levels[0][top:bottom, left:right] = values = arrays["values"]
-        sample.append(values[np.isfinite(values)][:: len(tiles) // 4 + 1])
-        rows, columns = range(top // _CHUNK, -(-bottom // _CHUNK)), range(left // _CHUNK, -(-right // _CHUNK))
-        chunks |= {(row, column) for row in rows for column in columns}
-    shrink_values(levels, chunks)
-    limits = (0, float(np.quantile(known, 0.99)) if len(known := np.concatenate(sample)) else 1)
-    return {"grid": astuple(grid), "limits": plan.method.limits or limits, "good": plan.method.good}
+    grid = Grid.covering(Grid.covering(covered, method.pixel_um * CHUNK).box, method.pixel_um)
+    parts = list(RASTERS)[: 2 if method.support else 1]
+    with ThreadPoolExecutor(len(parts)) as threads:
+        highs = list(threads.map(lambda part: _join(part, tiles, grid, folder / RASTERS[part], monitor), parts))
+    if classes := method.classes(plan.model):
+        _write_counts(folder / "counts.arrow", tiles, len(classes), len(plan.section.transcripts.genes))
+    return {
+        "grid": astuple(grid),
+        "limits": method.limits or (0, highs[0]),
+        "good": method.good,
+        "support": method.support,
+        "support_high": highs[-1],
+        "classes": classes,
+        "report": method.report(plan.model),
+    }

@@ -1,7 +1,7 @@
 """A method bound to a section and its parents. Previews, fits and tiles all get their windows here."""
 
 import threading
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +18,23 @@ from situlab.store.segmentation import Segmentation
 M = TypeVar("M", bound=Method)
 
 _fits: LRUCache = LRUCache(32)
-_fits_lock = threading.Lock()
+_memos: LRUCache = LRUCache(200_000_000, lambda arrays: sum(array.nbytes for array in arrays))
+_lock = threading.Lock()
+
+
+def remembering(window: Window, section_id: str) -> Window:
+    """The window with a `memo` that keeps things. Tiles go without, since each is seen once."""
+
+    def memo(key: Hashable, compute: Callable[[], Any]) -> Any:
+        key = (section_id, window.core, window.box, key)
+        with _lock:
+            found = _memos.get(key)
+        if found is None and _memos.getsizeof(found := compute()) <= _memos.maxsize:
+            with _lock:
+                _memos[key] = found
+        return found
+
+    return replace(window, memo=memo)
 
 
 @dataclass(frozen=True)
@@ -59,12 +75,17 @@ def fit_plan(
     *,
     section_id: str,
     monitor: Monitor,
+    given: Any = None,
 ) -> Plan[M]:
-    """Fit a method on sample windows, or reuse a fit that agrees in all that it depends on."""
+    """Fit a method on sample windows, or reuse a fit that agrees in all that it depends on.
+
+    `given` reaches the fit as `Window.given`, and has a `digest` that tells it from another.
+    """
     context = (
         section_id,
         method.name,
         method.file_stamps(),
+        given and given.digest,
         tuple((name, parent.id) for name, parent in parents.items()),
     )
     unfitted = Plan(section, method, parents, None, (context, method))
@@ -72,13 +93,13 @@ def fit_plan(
     def windows() -> Iterator[Window]:
         for box in sample_boxes(section):
             monitor.update(f"Fitting {method.name}")
-            yield unfitted.window(box, monitor)
+            yield replace(remembering(unfitted.window(box, monitor), section_id), given=given)
 
     key = (context, tuple(getattr(method, name) for name in method.fit_uses))
-    with _fits_lock:
+    with _lock:
         fitted = _fits.get(key)
     if fitted is None:
         fitted = (method.fit(windows()),)
-        with _fits_lock:
+        with _lock:
             _fits[key] = fitted
     return replace(unfitted, model=fitted[0])

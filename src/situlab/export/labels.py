@@ -1,9 +1,11 @@
-"""Label images as OME-TIFF and OME-Zarr, written a tile at a time."""
+"""Labels and maps as OME-TIFF and OME-Zarr, written a tile at a time."""
 
+import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -20,13 +22,23 @@ _TILE = 1024
 class LabelImage:
     """Labels on `grid`. `read(level, rows, columns)` gives a window of it shrunk `2**level` times.
 
-    Unless `calibrated`, the grid's pixel size is not known, and none is written.
+    Unless `calibrated`, the grid's pixel size is not known, and none is written. `classes` names the labels
+    from 1. A map of values has the `dtype` float32, and NaN where labels would have 0.
     """
 
     name: str
     grid: Grid
     read: Callable[[int, slice, slice], np.ndarray]
     calibrated: bool = True
+    classes: Sequence[str] = ()
+    dtype: type = np.uint32
+
+    @property
+    def blank(self) -> float:
+        return np.nan if self.dtype == np.float32 else 0
+
+    def is_blank(self, tile: np.ndarray) -> bool:
+        return bool(np.isnan(tile).all() if self.dtype == np.float32 else not tile.any())
 
     def shape(self, level: int) -> tuple[int, int]:
         height, width = self.grid.shape
@@ -38,21 +50,22 @@ class LabelImage:
             monitor.update("Writing labels" if level == 0 else f"Writing pyramid level {level}", top, height)
             for left in range(0, width, _TILE):
                 rows, columns = slice(top, min(top + _TILE, height)), slice(left, min(left + _TILE, width))
-                yield rows, columns, np.asarray(self.read(level, rows, columns), np.uint32)
+                yield rows, columns, np.asarray(self.read(level, rows, columns), self.dtype)
 
 
 def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
-    """Write a tiled, deflated uint32 BigTIFF, with the pyramid in its SubIFDs."""
+    """Write a tiled, deflated BigTIFF, with the pyramid in its SubIFDs."""
     import imagecodecs
 
-    blank = zlib.compress(bytes(4 * _TILE**2))
+    blank = zlib.compress(np.full(_TILE**2, image.blank, image.dtype).tobytes())
 
     def encoded(level: int) -> Iterator[bytes]:
         for _, _, labels in image.tiles(level, monitor):
             padding = [(0, _TILE - side) for side in labels.shape]
-            yield (
-                bytes(imagecodecs.deflate_encode(np.pad(labels, padding).tobytes(), level=3)) if labels.any() else blank
-            )
+            if image.is_blank(labels):
+                yield blank
+            else:
+                yield bytes(imagecodecs.deflate_encode(np.pad(labels, padding).tobytes(), level=3))
 
     pixel_um, box, n_levels = image.grid.pixel_um, image.grid.box, image.grid.n_levels
     physical = {
@@ -61,12 +74,14 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
         "Plane": {"PositionX": box.x0, "PositionXUnit": "µm", "PositionY": box.y0, "PositionYUnit": "µm"},
     }
     metadata = {"axes": "YX", "Name": image.name} | (physical if image.calibrated else {})
+    if image.classes:
+        metadata["Description"] = json.dumps({"classes": dict(enumerate(image.classes, 1))})
     with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
         for level in range(n_levels):
             tiff.write(
                 encoded(level),
                 shape=image.shape(level),
-                dtype=np.uint32,
+                dtype=image.dtype,
                 tile=(_TILE, _TILE),
                 compression="zlib",
                 photometric="minisblack",
@@ -80,12 +95,15 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
 
 
 def write_zarr(image: LabelImage, path: Path, monitor: Monitor) -> None:
-    """Write an OME-Zarr label image that stands on its own."""
+    """Write an OME-Zarr image that stands on its own."""
     levels = create_pyramid(
-        path, image.grid, name=image.name, dtype=np.uint32, chunk=_TILE, calibrated=image.calibrated
+        path, image.grid, name=image.name, dtype=image.dtype, chunk=_TILE, fill=image.blank, calibrated=image.calibrated
     )
-    zarr.open_group(path, mode="r+", zarr_format=2).attrs["image-label"] = {"version": "0.4"}
+    if image.dtype == np.uint32:
+        names = [{"label-value": label, "class": name} for label, name in enumerate(image.classes, 1)]
+        facts: Any = {"version": "0.4"} | ({"properties": names} if names else {})
+        zarr.open_group(path, mode="r+", zarr_format=2).attrs["image-label"] = facts
     for level, array in enumerate(levels):
         for rows, columns, labels in image.tiles(level, monitor):
-            if labels.any():
+            if not image.is_blank(labels):
                 array[rows, columns] = labels

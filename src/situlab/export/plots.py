@@ -1,10 +1,12 @@
-"""The figures of the scores. Names are drawn as they are, never as mathematics."""
+"""The figures of the tables. Names are drawn as they are, never as mathematics."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from situlab.numerics.markers import top_markers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,4 +140,21 @@ def plot_sections(table: "pd.DataFrame") -> Figure:
         axes.tick_params(labelsize=8, which="both")
         axes.xaxis.set_minor_formatter("")
     figure.axes[0].set_yticks(range(1, len(sections) + 1), sections, parse_math=False)
+    return figure
+
+
+def plot_signatures(shares: "pd.DataFrame") -> Figure:
+    """A heat map of each class's most telling genes, from genes × classes shares. Each gene is scaled to its peak."""
+    n_classes = shares.shape[1]
+    genes = list(dict.fromkeys(top_markers(shares.to_numpy().T, int(np.clip(60 // n_classes, 1, 5))).ravel()))
+    values = shares.iloc[genes].to_numpy().T
+    size = float(np.clip(330 / max(n_classes, len(genes) / 1.6), 3, 9))
+    figure = Figure(
+        figsize=(max(3 + len(genes) * size / 60, 6), max(1.5 + n_classes * size / 50, 3)), layout="constrained"
+    )
+    axes = figure.add_subplot()
+    image = axes.imshow(values / np.maximum(values.max(axis=0), 1e-12), cmap="Blues", aspect="auto", vmin=0, vmax=1)
+    axes.set_xticks(range(len(genes)), shares.index[genes], rotation=90, size=size, parse_math=False)
+    axes.set_yticks(range(n_classes), shares.columns, size=size, parse_math=False)
+    figure.colorbar(image, label="Level, as a share of the highest class's", fraction=0.04, pad=0.01)
     return figure

@@ -38,7 +38,15 @@ def _tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool) -> 
             **{f"{axis}_um": gather(batches, axis, np.float32) for axis in ("xyz" if index.has_z else "xy")},
         }
         if isinstance(result, Map):
-            columns["value"] = pa.array(result.at(columns["x_um"], columns["y_um"]), from_pandas=True)
+            found = result.at(columns["x_um"], columns["y_um"])
+            if result.classes:
+                names = words(pa.array(["", *result.classes]))
+                columns |= {"label": found.astype(np.uint32), "class": names.take(found)}
+            else:
+                columns["value"] = pa.array(found, from_pandas=True)
+            if result.support:
+                support = result.at(columns["x_um"], columns["y_um"], support=True)
+                columns[result.support] = pa.array(support.round(3), from_pandas=True)
         else:
             labels = result.label_batches(run)
             columns["label"] = gather(labels, "label", np.uint32)
@@ -58,7 +66,7 @@ def write_transcripts(result: Segmentation | Map, path: Path, monitor: Monitor) 
         if for_text:
             writer = pyarrow.csv.CSVWriter(stream, first.schema)
         else:
-            writer = pq.ParquetWriter(stream, first.schema, use_dictionary=["gene", "cell_id"])
+            writer = pq.ParquetWriter(stream, first.schema, use_dictionary=["gene", "cell_id", "class"])
         with writer:
             writer.write_table(first)
             for table in tables:

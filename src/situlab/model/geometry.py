@@ -106,6 +106,20 @@ class Grid:
         shape = (max(bottom - top, 0), max(right - left, 0))
         return Grid(self.pixel_um, self.row + top, self.column + left, shape)
 
+    def slices(self, other: "Grid") -> tuple[slice, slice]:
+        """The rows and columns of this grid that another of the same pixel size covers."""
+        rows, columns = (
+            slice(min(max(start, 0), own), min(max(start + size, 0), own))
+            for start, size, own in zip(
+                (other.row - self.row, other.column - self.column), other.shape, self.shape, strict=True
+            )
+        )
+        return rows, columns
+
+    def paste(self, raster: np.ndarray, piece: np.ndarray, where: "Grid") -> None:
+        """Copy into a raster on this grid what it shares with a piece on another of the same pixel size."""
+        raster[self.slices(where)] = piece[where.slices(self)]
+
     def locate(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and column under each point, which may lie off the grid."""
         row, column = (np.floor(v / np.float64(self.pixel_um)).astype(np.int64) for v in (y, x))

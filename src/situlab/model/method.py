@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, get_origin
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +17,7 @@ from pydantic import Field
 from situlab.model.geometry import Grid, blocks_in
 from situlab.model.section import Section
 from situlab.model.source import Record
-from situlab.model.window import Patch, Window
+from situlab.model.window import Patch, Raster, Window
 
 # The value of a parent parameter that asks for no parent at all.
 NO_PARENT = "none"
@@ -139,13 +139,24 @@ class Segmenter(Method):
 
 
 class Mapper(Method):
-    """A method that makes a map of values."""
+    """A method that makes a map of values or of classes."""
 
-    pixel_um: ClassVar[float]
+    if TYPE_CHECKING:
+
+        @property
+        def pixel_um(self) -> float:
+            """The side of the map's pixels, which is a constant or a parameter."""
+
+    #: What `Raster.support` holds, if the method gives one.
+    support: ClassVar[str] = ""
     #: The ends of the colour scale, unless they depend on the data; and whether "high" or "low" is good, if either.
     limits: ClassVar[tuple[float, float] | None] = None
     good: ClassVar[str] = ""
 
+    def classes(self, model: Any) -> list[str]:
+        """The names of the classes from 1, or none for a map of values."""
+        return []
+
     @abstractmethod
-    def apply(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
-        """The float32 values on `grid`, which covers the window; NaN where there is none."""
+    def apply(self, window: Window, model: Any, grid: Grid) -> Raster:
+        """The map on `grid`, which covers the window. It need be right only within the window's core."""

@@ -1,8 +1,8 @@
-"""What a method is given for one box, and what a segmentation method gives back."""
+"""What a method is given for one box, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -91,6 +91,16 @@ class Patch:
         return Patch(self.labels[inside], self.keys, self.outlines, confidence, self.columns).keep(seen[1:])
 
 
+class Raster(NamedTuple):
+    """Part of a map: float32 values with NaN for none, or uint16 classes with 0 for none.
+
+    `support` says how far each pixel can be trusted, as float32.
+    """
+
+    values: np.ndarray
+    support: np.ndarray | None = None
+
+
 @dataclass(frozen=True)
 class Window:
     """A box of a section with its margin.
@@ -98,6 +108,9 @@ class Window:
     `core` is the part that the result is wanted for, and `box` adds the margin. `parents` holds the
     segmentations that the method builds on, by parameter name. Long loops call `check`, which raises
     if the user has cancelled.
+
+    `given` is what a fit has from outside the section, such as a reference. `memo(key, compute)` returns
+    `compute()`, a tuple of arrays, which fits and previews keep for the next call with this key and box.
     """
 
     section: Section
@@ -106,3 +119,5 @@ class Window:
     transcripts: Transcripts
     parents: dict[str, Patch]
     check: Callable[[], None]
+    given: Any = None
+    memo: Callable[[Hashable, Callable[[], Any]], Any] = lambda _key, compute: compute()

@@ -1,12 +1,40 @@
-"""Logarithms and powers, good to about four digits, that the compiler can apply to eight values at once."""
+"""Arithmetic that the processor applies to many values at once. Logarithms and powers are good to four digits."""
 
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 # Typed loosely, since numba mixes it freely with Python's floats.
 f32: Any = np.float32
+LANES = 16
+
+
+@intrinsic
+def add_scaled(_context: Any, target: Any, at: Any, weight: Any, source: Any, start: Any) -> Any:
+    """In compiled code, `target.flat[at : at + 16] += weight * source.flat[start : start + 16]`, with no checks.
+
+    Both arrays are C-ordered float32. numba would unroll so short a loop, and then run it one value at a time.
+    """
+    if not all(array.dtype == numba.float32 and array.layout == "C" for array in (target, source)):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), LANES)
+
+        def address(place: int) -> Any:
+            data = context.make_array(signature.args[place])(context, builder, values[place]).data
+            return builder.bitcast(builder.gep(data, [values[place + 1]]), vector.as_pointer())
+
+        first = builder.insert_element(vector(ir.Undefined), values[2], ir.IntType(32)(0))
+        weights = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)([0] * LANES))
+        product = builder.fmul(weights, builder.load(address(3), align=4), flags=["contract"])
+        total = builder.fadd(builder.load(address(0), align=4), product, flags=["contract"])
+        builder.store(total, address(0), align=4)
+
+    return numba.void(target, numba.intp, numba.float32, source, numba.intp), generate
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

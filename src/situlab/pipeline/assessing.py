@@ -114,4 +114,4 @@ def typing_of(assessment: Annotation) -> Typing | None:
     misplaced = np.zeros((len(lacking), len(assessment.transcripts.genes)), bool)
     for row, genes in zip(misplaced, lacking, strict=True):
         row[genes] = True
-    return Typing(assessment.table["cell_type"].cat.codes.to_numpy(), misplaced)
+    return Typing(assessment.table["cell_type"].cat.codes.to_numpy(), misplaced, assessment.id)

@@ -12,6 +12,7 @@ from situlab.model.monitor import Monitor
 from situlab.numerics.label_raster import draw_labels, label_grid
 from situlab.store.files import atomic
 from situlab.store.maps import Map
+from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -28,35 +29,47 @@ class Format:
     endings: tuple[str, ...]
 
 
+_IMAGE = "Cells as labels on the pixels of the stain, or a map on its own pixels."
 FORMATS: dict[str, Format] = {
     "h5ad": Format("Cells × genes (h5ad)", "Raw counts, positions and cell types, for scanpy and squidpy.", (".h5ad",)),
     "transcripts": Format(
         "Transcripts (Parquet or CSV)",
-        "Every usable transcript, with its own id and its cell.",
+        "Every usable transcript, with its own id and its cell, class or value.",
         (".parquet", ".csv", ".csv.gz"),
     ),
-    "tiff": Format("Labels (OME-TIFF)", "A label image on the pixels of the stain.", (".ome.tif", ".tif", ".tiff")),
-    "zarr": Format("Labels (OME-Zarr)", "A label image on the pixels of the stain.", (".ome.zarr", ".zarr")),
+    "tiff": Format("Image (OME-TIFF)", _IMAGE, (".ome.tif", ".tif", ".tiff")),
+    "zarr": Format("Image (OME-Zarr)", _IMAGE, (".ome.zarr", ".zarr")),
     "geojson": Format(
         "Outlines (GeoJSON)",
-        "A polygon for each cell, in the image's pixels, for QuPath.",
+        "A polygon for each cell or region, in the image's pixels, for QuPath.",
         (".geojson", ".json"),
     ),
 }
 
 
-def label_image(work: Workspace, cells: Segmentation) -> "LabelImage":
-    """A segmentation's labels on the pixels of the section's image."""
+def formats_for(result: Result) -> list[str]:
+    """The formats that a result can be written in."""
+    if isinstance(result, Map):
+        return ["tiff", "zarr", "transcripts"] + ["geojson"] * bool(result.classes)
+    return list(FORMATS) if isinstance(result, Segmentation) else []
+
+
+def label_image(work: Workspace, result: Segmentation | Map) -> "LabelImage":
+    """A segmentation's labels on the pixels of the section's image, or a map over the same extent."""
     from situlab.export.labels import LabelImage
 
     grid = label_grid(work)
+    if isinstance(result, Map):
+        grid = Grid.covering(grid.box, result.grid.pixel_um).halvable(pad=False)
 
     def read(level: int, rows: slice, columns: slice) -> np.ndarray:
         shape = (rows.stop - rows.start, columns.stop - columns.start)
         row, column = (grid.row >> level) + rows.start, (grid.column >> level) + columns.start
-        return draw_labels(cells, Grid(grid.pixel_um * 2**level, row, column, shape))
+        part = Grid(grid.pixel_um * 2**level, row, column, shape)
+        return result.read(part) if isinstance(result, Map) else draw_labels(result, part)
 
-    return LabelImage(cells.name, grid, read)
+    dtype = np.float32 if isinstance(result, Map) and not result.classes else np.uint32
+    return LabelImage(result.name, grid, read, classes=result.classes, dtype=dtype)
 
 
 def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None = None) -> None:
@@ -85,7 +98,7 @@ def export_result(
     overwrite: bool = False,
     monitor: Monitor | None = None,
 ) -> Path:
-    """Write the segmentation `name` to `path`. A map can be written as `transcripts`, with its value at each.
+    """Write the segmentation or map `name` to `path`.
 
     The file appears whole or not at all. `docs/formats.md` describes each format.
     """
@@ -93,21 +106,19 @@ def export_result(
     if to not in FORMATS:
         raise SitulabError(f"There is no format {to!r}. Choose one of: {', '.join(FORMATS)}.")
     result = work[name]
-    if not isinstance(result, Segmentation) and not (isinstance(result, Map) and to == "transcripts"):
-        raise SitulabError(
-            f"The {result.kind} {name!r} cannot be written as `{to}`. "
-            f"Name a segmentation: {', '.join(work.segmentations)}."
-        )
+    if to not in (possible := formats_for(result)) or not isinstance(result, Segmentation | Map):
+        mend = f"Choose one of: {', '.join(possible)}" if possible else "Name a segmentation or a map"
+        raise SitulabError(f"The {result.kind} {name!r} cannot be written as `{to}`. {mend}.")
     if to == "transcripts" and not len(work.transcripts):
         raise SitulabError("This section has no transcripts to write. Open it with its table.")
     check_target(path, to, overwrite=overwrite, work=work)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as draft:
-        if to == "transcripts" or isinstance(result, Map):
+        if to == "transcripts":
             from situlab.export.transcripts import write_transcripts
 
             write_transcripts(result, draft, monitor)
-        elif to == "h5ad":
+        elif to == "h5ad" and isinstance(result, Segmentation):
             from situlab.export.h5ad import write_h5ad
 
             write_h5ad(result, draft, section=work.section, annotations=work.annotations(result), monitor=monitor)

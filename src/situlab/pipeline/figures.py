@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 
 def plot_table(table: "pd.DataFrame") -> "Figure | None":
-    """The figure of a table of scores, trials, cells, genes or sections. Other tables have none."""
+    """The figure of a table of scores, trials, cells, genes, sections or signatures. Other tables have none."""
+    if table.columns.name == "class":
+        return plots.plot_signatures(table)
     if "exclusivity" in table:
         return plots.plot_tradeoff(table, main_score(table))
     drawers = {"area_um2": plots.plot_cells, "nuclear_fraction": plots.plot_genes, "per_mm2": plots.plot_sections}

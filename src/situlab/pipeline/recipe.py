@@ -1,7 +1,7 @@
-"""Recipes: a list of segmentations and how to score them, as a TOML file."""
+"""Recipes: a list of segmentations and maps, and how to score them, as a TOML file."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,13 @@ from pydantic import ValidationError
 
 from situlab.engine.schedule import Compute
 from situlab.model.errors import Cancelled, SitulabError, explain, reading
-from situlab.model.method import NO_PARENT, Segmenter
+from situlab.model.method import NO_PARENT, Mapper, Method, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
 from situlab.pipeline.judging import load_reference
+from situlab.pipeline.mapping import run_map
 from situlab.pipeline.opening import open_section
-from situlab.pipeline.registry import SEGMENTERS
+from situlab.pipeline.registry import MAPPERS, SEGMENTERS
 from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.pipeline.vendor import VENDOR_NUCLEI
@@ -28,12 +29,15 @@ from situlab.store.workspace import ReferenceFile, Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
+# The methods of each kind of table, in the order that the kinds run.
+_TABLES: dict[str, Mapping[str, type[Method]]] = {"segment": SEGMENTERS, "map": MAPPERS}
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """Segmentations by name, in the order that they run, and the reference that scores them."""
+    """Methods by the names of their results, in the order that they run; and the reference that scores the cells."""
 
-    steps: dict[str, Segmenter]
+    steps: dict[str, Method]
     reference: ReferenceFile | None = None
 
     def save(self, path: str | Path) -> None:
@@ -41,7 +45,8 @@ class Recipe:
         text = tomli_w.dumps(content)
         for name, method in self.steps.items():
             values = {"name": name, "method": method.name} | method.model_dump(mode="json", exclude_none=True)
-            text += f"\n[[segment]]\n{tomli_w.dumps(values)}"
+            table = next(table for table, kinds in _TABLES.items() if type(method) in kinds.values())
+            text += f"\n[[{table}]]\n{tomli_w.dumps(values)}"
         write_text(Path(path), text.lstrip())
 
 
@@ -51,18 +56,18 @@ def default_recipe(work: Workspace) -> Recipe:
     return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT)})
 
 
-def _parse_step(values: dict[str, Any], folder: Path) -> tuple[str, Segmenter]:
-    method = str(values.pop("method", "")).strip().lower()
-    if method not in SEGMENTERS:
-        raise SitulabError(f"Each [[segment]] needs a method, one of: {', '.join(SEGMENTERS)}. Found {method!r}.")
+def _parse_step(table: str, values: dict[str, Any], folder: Path) -> tuple[str, Method]:
+    method, kinds = str(values.pop("method", "")).strip().lower(), _TABLES[table]
+    if method not in kinds:
+        raise SitulabError(f"Each [[{table}]] needs a method, one of: {', '.join(kinds)}. Found {method!r}.")
     name = str(values.pop("name", method))
-    if unknown := values.keys() - SEGMENTERS[method].model_fields.keys():
-        known = ", ".join(SEGMENTERS[method].model_fields)
+    if unknown := values.keys() - kinds[method].model_fields.keys():
+        known = ", ".join(kinds[method].model_fields)
         raise SitulabError(f"`{method}` has no parameter {min(unknown)!r}. It has: {known}.")
-    for parameter in SEGMENTERS[method].parameters():
+    for parameter in kinds[method].parameters():
         if parameter.type is Path and parameter.name in values:
             values[parameter.name] = folder / str(values[parameter.name])
-    return name, SEGMENTERS[method](**values)
+    return name, kinds[method](**values)
 
 
 def load_recipe(path: str | Path) -> Recipe:
@@ -71,24 +76,26 @@ def load_recipe(path: str | Path) -> Recipe:
     path = shipped.get(str(path)) or Path(path).resolve()
     with reading(path, "a TOML recipe"):
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    tables = content.get("segment", [])
+    lists = {table: content[table] for table in _TABLES if table in content}
+    known = ", ".join(f"[[{table}]]" for table in _TABLES)
     try:
-        if unknown := content.keys() - {"segment", "score"}:
-            raise SitulabError(f"A recipe has [[segment]] tables and a [score] table, but not {min(unknown)!r}.")
-        if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-            raise SitulabError("A recipe needs at least one [[segment]] table, in double brackets.")
-        steps = dict(_parse_step(table, path.parent) for table in tables)
-        if len(steps) < len(tables):
-            raise SitulabError("Two of its segmentations have the same name. Give each its own.")
+        if unknown := content.keys() - {*_TABLES, "score"}:
+            raise SitulabError(f"A recipe has the tables {known} and [score], but not {min(unknown)!r}.")
+        listed = all(isinstance(rows, list) and all(isinstance(row, dict) for row in rows) for rows in lists.values())
+        if not listed or not any(lists.values()):
+            raise SitulabError(f"A recipe needs at least one of the tables {known}, in double brackets.")
+        steps = dict(_parse_step(table, values, path.parent) for table, rows in lists.items() for values in rows)
+        if len(steps) < sum(map(len, lists.values())):
+            raise SitulabError("Two of its steps have the same name. Give each its own.")
         reference = ReferenceFile.model_validate(content["score"]) if "score" in content else None
     except (SitulabError, ValidationError) as error:
         raise SitulabError(f"{path}: {explain(error)}") from error
     return Recipe(steps, reference and reference.model_copy(update={"path": path.parent / reference.path}))
 
 
-def recipe_for(work: Workspace, name: str, method: Segmenter) -> Recipe:
+def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
     """The recipe that runs `method` as `name`, after the stored segmentations that it builds on."""
-    steps: dict[str, Segmenter] = {}
+    steps: dict[str, Method] = {}
     by_id = {cells.id: cells for cells in work.segmentations.values()}
 
     def add_stored(cells: Segmentation) -> None:
@@ -104,7 +111,7 @@ def recipe_for(work: Workspace, name: str, method: Segmenter) -> Recipe:
             values[role] = by_id[origin.parents[role]].name if role in origin.parents else NO_PARENT
         add(cells.name, SEGMENTERS[origin.method](**values))
 
-    def add(name: str, method: Segmenter) -> None:
+    def add(name: str, method: Method) -> None:
         for role in method.parent_roles():
             parent = getattr(method, role)
             if parent is None and VENDOR_NUCLEI not in work.segmentations and "nuclei" in work.segmentations:
@@ -129,15 +136,25 @@ def run_recipe(
     monitor: Monitor | None = None,
 ) -> "pd.DataFrame":
     """Run a recipe, by default `default_recipe`, and return the scores. `reference` overrides the recipe's."""
+    import pandas as pd
+
     recipe = recipe or default_recipe(work)
     if recipe.reference and not reference:
         reference, label_key = recipe.reference.path, label_key or recipe.reference.label_key
     load_reference(work, reference, label_key)  # A bad one should fail now, and not after an hour's work.
     for name, method in recipe.steps.items():
-        if before_step and name not in work.segmentations:
-            before_step(work, method)
-        run_method(work, method, name, replace=replace, compute=compute, monitor=monitor)
-    return score_segmentations(work, reference, label_key, compute=compute, monitor=monitor)
+        if isinstance(method, Segmenter):
+            if before_step and name not in work.segmentations:
+                before_step(work, method)
+            run_method(work, method, name, replace=replace, compute=compute, monitor=monitor)
+    # Scoring comes before the other steps, which may use the types that it gives.
+    scores = pd.DataFrame()
+    if work.segmentations:
+        scores = score_segmentations(work, reference, label_key, compute=compute, monitor=monitor)
+    for name, method in recipe.steps.items():
+        if isinstance(method, Mapper):
+            run_map(work, method, name, replace=replace, compute=compute, monitor=monitor)
+    return scores
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """The methods, by name, in the order that forms and help pages list them."""
 
+from situlab.maps.coherence import Coherence
+from situlab.maps.regions import Points2Regions
+from situlab.maps.ssam import Ssam
 from situlab.model.method import Mapper, Segmenter
 from situlab.pipeline.importing import Import
 from situlab.quality.maps import AssignedMap, ControlMap, DensityMap, DisagreementMap, LowQualityMap
@@ -17,6 +20,8 @@ SEGMENTERS: dict[str, type[Segmenter]] = {
     method.name: method
     for method in (Assign, Expand, OptimalExpand, Nuclei, Watershed, Cellpose, ClusterMap, Bins, Import)
 }
-MAPPERS: dict[str, type[Mapper]] = {
+FREE_MAPPERS: dict[str, type[Mapper]] = {method.name: method for method in (Ssam, Points2Regions, Coherence)}
+QUALITY_MAPPERS: dict[str, type[Mapper]] = {
     method.name: method for method in (PurityMap, AssignedMap, DisagreementMap, DensityMap, LowQualityMap, ControlMap)
 }
+MAPPERS = FREE_MAPPERS | QUALITY_MAPPERS

@@ -11,11 +11,12 @@ from situlab.engine.segmenting import write_segmentation
 from situlab.engine.tiles import Tiling, sample_boxes
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import BLOCK_UM, Box
-from situlab.model.method import NO_PARENT, Method, Segmenter
+from situlab.model.method import NO_PARENT, Mapper, Method, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.model.section import Transcripts
 from situlab.model.window import Patch
+from situlab.pipeline.mapping import plan_map
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.nuclei import Nuclei
 from situlab.store.segmentation import Segmentation
@@ -73,7 +74,8 @@ def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
 
 def fit_method(work: Workspace, method: Method, *, monitor: Monitor | None = None) -> Any:
     """What a method learns from the section, such as the curves of `OptimalExpand`. Nothing is stored."""
-    return plan_method(work, method, monitor or Monitor()).model
+    monitor = monitor or Monitor()
+    return (plan_map(work, method, monitor) if isinstance(method, Mapper) else plan_method(work, method, monitor)).model
 
 
 def run_method(

@@ -1,5 +1,6 @@
 """From our frame to napari's, which puts a pixel's centre, and not its corner, at its coordinates."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -55,13 +56,12 @@ def shape_outlines(layer: Any) -> list[np.ndarray]:
 class LazyLevel:
     """One level of a pyramid, as an array that asks `read` for the pixels of whatever window is indexed."""
 
-    ndim = 2
-
-    def __init__(self, grid: Grid, dtype: Any, read: Callable[[Grid], np.ndarray]) -> None:
+    def __init__(self, grid: Grid, dtype: Any, read: Callable[[Grid], np.ndarray], *, rgba: bool = False) -> None:
         self.grid, self.dtype, self._read = grid, np.dtype(dtype), read
-        self.shape, self.size = grid.shape, grid.shape[0] * grid.shape[1]
+        self.shape = grid.shape + (4,) * rgba
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
         # napari then reads whole chunks, so that a small pan needs no new read.
-        self.chunks = (256, 256)
+        self.chunks = (256, 256) + (4,) * rgba
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -69,7 +69,7 @@ class LazyLevel:
     def __getitem__(self, key: Any) -> Any:
         parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not Ellipsis]
         bounds, within = [], []
-        for part, size in zip([*parts, slice(None), slice(None)], self.shape, strict=False):
+        for part, size in zip([*parts, slice(None), slice(None)], self.grid.shape, strict=False):
             if isinstance(part, slice) and (part.step or 1) > 0:
                 bounds.append(slice(part.start, part.stop))
                 within.append(slice(None, None, part.step))
@@ -77,7 +77,7 @@ class LazyLevel:
                 chosen = np.arange(size)[part]
                 bounds.append(slice(int(chosen.min()), int(chosen.max()) + 1))
                 within.append(chosen - chosen.min())
-        return np.asarray(self._read(self.grid.part(*bounds)), self.dtype)[tuple(within)]
+        return np.asarray(self._read(self.grid.part(*bounds)), self.dtype)[(*within, *parts[2:])]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:, :], dtype)
@@ -86,7 +86,9 @@ class LazyLevel:
         return self
 
 
-def pyramid(grid: Grid, dtype: Any, read: Callable[[Grid], np.ndarray]) -> tuple[Any, dict[str, Any]]:
+def pyramid(
+    grid: Grid, dtype: Any, read: Callable[[Grid], np.ndarray], *, rgba: bool = False
+) -> tuple[Any, dict[str, Any]]:
     """A layer's data and settings for a raster on `grid` that `read` can give at any level.
 
     The grid is grown until every level is exactly half the last. napari works out a level's scale from its
@@ -97,6 +99,8 @@ def pyramid(grid: Grid, dtype: Any, read: Callable[[Grid], np.ndarray]) -> tuple
     for level in range(grid.n_levels):
         shape = (grid.shape[0] >> level, grid.shape[1] >> level)
         levels.append(
-            LazyLevel(Grid(grid.pixel_um * 2**level, grid.row >> level, grid.column >> level, shape), dtype, read)
+            LazyLevel(
+                Grid(grid.pixel_um * 2**level, grid.row >> level, grid.column >> level, shape), dtype, read, rgba=rgba
+            )
         )
     return (levels if len(levels) > 1 else levels[0]), placement(grid) | {"multiscale": len(levels) > 1}

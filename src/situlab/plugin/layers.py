@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
-from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelColormap
+from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 
 from situlab.model.geometry import Grid
 from situlab.model.section import Image, Plane
@@ -14,7 +14,6 @@ from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
 from situlab.plugin.colours import palette
 from situlab.plugin.frame import placement, pyramid
 from situlab.plugin.picture import overview
-from situlab.store.maps import Map
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 KEY = "situlab"
 # From the bottom of the layer list to its top.
-ROLES = ("stain", "density", "map", "colouring", "transcripts", "cells", "preview", "regions")
+ROLES = ("stain", "density", "map", "map preview", "colouring", "transcripts", "cells", "preview", "regions")
 
 _STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
 _DISCS_FROM_UM = 3.0
@@ -54,6 +53,8 @@ def add(viewer: ViewerModel, content: LayerData) -> Any:
     viewer.layers.insert(min((viewer.layers.index(other) for other in above), default=len(viewer.layers)), layer)
     if content.type != "image":
         layer.editable = False
+    elif content.settings["metadata"][KEY].get("bar"):
+        layer.colorbar.visible = True
     return layer
 
 
@@ -135,18 +136,7 @@ def colouring_layer(
         style["colormap"] = DirectLabelColormap(color_dict=table | {0: "transparent", None: "transparent"})
     data, settings = pyramid(display_grid(work), lookup.dtype, lambda grid: lookup[_labels(cells, grid)])
     kind = "image" if lookup.dtype == np.float32 else "labels"
-    return LayerData(data, settings | style | tag("colouring", cells.id), kind), legend
-
-
-def map_layer(work: Workspace, values: Map) -> LayerData:
-    """Red where it is bad and blue where it is good, if the map's values are either."""
-    grid = Grid.covering(work.section.bounds, values.grid.pixel_um)
-    data, settings = pyramid(grid, np.float32, values.read)
-    good, (low, high) = values.provenance.details["good"], values.provenance.details["limits"]
-    bad_to_good = ["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"]
-    colours = Colormap(bad_to_good[:: 1 if good == "high" else -1], name=f"{good} is good") if good else "magma"
-    style = {"colormap": colours, "contrast_limits": (low, high if high > low else low + 1), "opacity": 0.55}
-    return LayerData(data, settings | style | tag("map", values.id) | {"name": values.name}, "image")
+    return LayerData(data, settings | style | tag("colouring", cells.id, bar="shown"), kind), legend
 
 
 def density_layer(rgba: np.ndarray, grid: Grid) -> LayerData:

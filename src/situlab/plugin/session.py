@@ -14,6 +14,7 @@ from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.plugin import layers
 from situlab.plugin.frame import look_at
+from situlab.plugin.map_layers import map_layers
 from situlab.plugin.transcripts import TranscriptView
 from situlab.store.maps import Map
 from situlab.store.results import Result
@@ -43,6 +44,7 @@ class Session(QObject):
     opened = Signal()
     results_changed = Signal()
     shown_changed = Signal()
+    map_changed = Signal()
     view_settled = Signal()
 
     def __init__(self, viewer: ViewerModel) -> None:
@@ -54,6 +56,8 @@ class Session(QObject):
         self.column: str | None = None
         self.legend: dict[str, np.ndarray] = {}
         self.map_method: str | None = "purity"
+        self.pinned: Map | None = None
+        self._drawn: tuple | None = None
         self.marking = False
         self.transcripts = TranscriptView(viewer)
 
@@ -67,7 +71,7 @@ class Session(QObject):
 
     def close(self) -> None:
         """Let go of the section, and remove its layers."""
-        self.work = self.shown = self.table = self.column = None
+        self.work = self.shown = self.table = self.column = self.pinned = self._drawn = None
         self.legend = {}
         self._settle.stop()
         self.transcripts.attach(None)
@@ -75,6 +79,7 @@ class Session(QObject):
         self.opened.emit()
         self.results_changed.emit()
         self.shown_changed.emit()
+        self.map_changed.emit()
 
     def remove(self, role: str | None) -> None:
         with self.viewer.layers.events.removed.blocker(self._on_removed):
@@ -108,6 +113,7 @@ class Session(QObject):
             for layer in layers.ours(self.viewer, role):
                 if layer.metadata[layers.KEY]["id"] not in alive:
                     self.viewer.layers.remove(layer)
+        self.pinned = self.pinned if self.pinned and self.pinned.id in alive else None
         self.results_changed.emit()
         self.show_cells(show or (self.shown.name if self.shown else None))
 
@@ -129,19 +135,33 @@ class Session(QObject):
         self.column, self.legend = column, {}
         if self.work and self.shown and self.table is not None and column in self.table:
             content, self.legend = layers.colouring_layer(self.work, self.shown, self.table[column])
-            layer = layers.add(self.viewer, content)
-            if content.type == "image":
-                layer.colorbar.visible = True
+            layers.add(self.viewer, content)
         self.shown_changed.emit()
 
     def show_map(self, method: str | None) -> Map | None:
-        """Overlay the newest map by a method, of the cells that are showing; and return it, if there is one."""
-        self.map_method = method
+        """Overlay the newest map by a method, of the cells that are showing; and return it, if there is one.
+
+        With no method, the map that `pin_map` chose stays.
+        """
+        self.map_method, self.pinned = method, None if method else self.pinned
         found = stored_map(self.work, method, self.shown) if self.work and method else None
-        if self.work and found and not layers.ours(self.viewer, "map", found.id):
-            layers.add(self.viewer, layers.map_layer(self.work, found)).colorbar.visible = True
-        self._only("map", found.id if found else None)
+        self._draw_map(found or self.pinned)
         return found
+
+    def pin_map(self, name: str | None) -> None:
+        """Overlay a map by its name, whatever cells are showing."""
+        self.pinned = self.work.get(name, Map) if self.work and name else None
+        self.map_method = None
+        self._draw_map(self.pinned)
+
+    def _draw_map(self, found: Map | None) -> None:
+        drawn = (found.id, found.class_numbers.tobytes(), found.classes) if found else None
+        if drawn != self._drawn or (found and not layers.ours(self.viewer, "map")):
+            self._drawn = drawn
+            self.remove("map")
+            for content in map_layers(self.work, found) if self.work and found else []:
+                layers.add(self.viewer, content)
+            self.map_changed.emit()
 
     def mark_misplaced(self, wanted: bool) -> None:
         """Draw misplaced transcripts in red and the rest in grey, once the cells that are showing have been scored."""
@@ -172,7 +192,7 @@ class Session(QObject):
             layer.visible = layer.metadata[layers.KEY]["id"] == identifier
 
     def describe_place(self, x: float, y: float) -> str:
-        """The gene and the cell at a place, as far as they are showing."""
+        """The gene, the cell and the map at a place, as far as they are showing."""
         gene = self.transcripts.gene_at(x, y, _HOVER_PIXELS / self.viewer.scene.camera.zoom)
         lines = [gene] if gene else []
         if self.shown and self.table is not None:
@@ -182,6 +202,9 @@ class Session(QObject):
                 facts = [f"cell {cell.get('cell_id', label)}", f"{cell['n_transcripts']:,.0f} transcripts"]
                 facts += [cell["cell_type"]] if isinstance(cell.get("cell_type"), str) else []
                 lines.append(f"{self.shown.name}: {', '.join(facts)}")
+        if self.pinned and (value := self.pinned.at(np.array([x]), np.array([y]))[0]) and np.isfinite(value):
+            classes = self.pinned.classes
+            lines.append(f"{self.pinned.name}: {classes[value - 1] if classes else format(value, '.2f')}")
         return "\n".join(lines)
 
     def _on_hover(self, _viewer: ViewerModel, event: Any) -> None:

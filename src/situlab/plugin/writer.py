@@ -13,6 +13,9 @@ from situlab.pipeline.exporting import check_target, label_image
 from situlab.plugin.frame import LazyLevel, grid_of
 from situlab.plugin.layers import KEY
 from situlab.store.files import atomic
+from situlab.store.maps import Map
+from situlab.store.results import Result
+from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 
@@ -52,10 +55,10 @@ def layer_image(data: Any, attributes: dict[str, Any]) -> LabelImage:
     """The labels of a layer, given as napari gives it to writers."""
     full = data[0] if attributes.get("multiscale") or isinstance(data, list) else data
     if isinstance(full, LazyLevel) and (work := _workspace_of(attributes)):
-        # Our layer is padded for display. The segmentation itself has the image's exact shape.
-        for cells in work.segmentations.values():
-            if cells.id == attributes["metadata"][KEY]["id"]:
-                return label_image(work, cells)
+        # Our layer is padded for display. The result itself has the image's exact shape.
+        for result in work.results(Result).values():
+            if isinstance(result, Segmentation | Map) and result.id == attributes["metadata"][KEY]["id"]:
+                return label_image(work, result)
     return _from_layer(full, attributes)
 
 

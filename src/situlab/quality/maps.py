@@ -1,5 +1,6 @@
 """Maps of a section's own quality, and of what a segmentation does with it."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ from scipy import ndimage
 from situlab.model.geometry import BLOCK_UM, Grid
 from situlab.model.method import Mapper, parameter
 from situlab.model.section import Section
-from situlab.model.window import Window
+from situlab.model.window import Raster, Window
 from situlab.quality.agreement import disagreeing
 
 _LEAST_COUNTED = 15
@@ -28,6 +29,12 @@ class SmoothMap(Mapper):
 
     def margin_um(self, model: Any) -> float:
         return 3 * self.width_um + 2 * self.pixel_um
+
+    @abstractmethod
+    def values(self, window: Window, model: Any, grid: Grid) -> np.ndarray: ...
+
+    def apply(self, window: Window, model: Any, grid: Grid) -> Raster:
+        return Raster(self.values(window, model, grid).astype(np.float32))
 
     def smooth(self, counts: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(counts, self.width_um / self.pixel_um, mode="constant", truncate=3)
@@ -51,7 +58,7 @@ class DensityMap(SmoothMap):
     name: ClassVar[str] = "density"
     title: ClassVar[str] = "Transcript density"
 
-    def apply(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
+    def values(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
         density = self.smooth(grid.histogram(window.transcripts.x, window.transcripts.y)) / self.pixel_um**2
         return np.where(density > 0, density, np.nan)
 
@@ -66,7 +73,7 @@ class AssignedMap(SmoothMap):
 
     cells: str | None = cells_parameter()
 
-    def apply(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
+    def values(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
         return self.share_of_rows(window, grid, window.parents["cells"].labels > 0)
 
 
@@ -87,7 +94,7 @@ class DisagreementMap(SmoothMap):
     def margin_um(self, model: Any) -> float:
         return super().margin_um(model) + 40  # Whole cells are needed to match them.
 
-    def apply(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
+    def values(self, window: Window, model: Any, grid: Grid) -> np.ndarray:
         return self.share_of_rows(
             window, grid, disagreeing(*(window.parents[role].labels for role in ("cells", "other")))
         )
@@ -118,7 +125,7 @@ class LowQualityMap(SmoothMap):
     def blocks(self, section: Section, model: Any) -> np.ndarray:
         return np.vstack([section.transcripts.blocks, model[0][:, ::-1] // int(BLOCK_UM / self.pixel_um)])
 
-    def apply(self, window: Window, model: tuple[np.ndarray, np.ndarray], grid: Grid) -> np.ndarray:
+    def values(self, window: Window, model: tuple[np.ndarray, np.ndarray], grid: Grid) -> np.ndarray:
         rows, columns = (model[0] - (grid.row, grid.column)).T
         on = (rows >= 0) & (rows < grid.shape[0]) & (columns >= 0) & (columns < grid.shape[1])
         apart = np.zeros(grid.shape, np.float32)

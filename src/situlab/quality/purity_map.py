@@ -1,5 +1,6 @@
 """Where on the tissue the misplaced markers lie."""
 
+from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from situlab.quality.maps import SmoothMap, cells_parameter
 
 
 class Typing(NamedTuple):
-    """The type of each cell of a segmentation, and `quality.purity.misplaced_genes`."""
+    """The type of each cell of a segmentation, and `quality.purity.misplaced_genes`; and the id of their source."""
 
     types: np.ndarray
     misplaced: np.ndarray
+    digest: str
 
     def judge(self, labels: np.ndarray, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which transcripts are misplaced, and which are counted at all."""
@@ -38,7 +40,10 @@ class PurityMap(SmoothMap):
 
     cells: str | None = cells_parameter()
 
-    def apply(self, window: Window, model: Typing, grid: Grid) -> np.ndarray:
+    def fit(self, windows: Iterable[Window]) -> Typing:
+        return next(iter(windows)).given
+
+    def values(self, window: Window, model: Typing, grid: Grid) -> np.ndarray:
         cells = window.parents["cells"]
         return 1 - self.share_of_rows(
             window, grid, *model.judge(np.append(0, cells.keys)[cells.labels], window.transcripts.gene)

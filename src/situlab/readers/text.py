@@ -1,9 +1,11 @@
 """Delimited text as people save it: any usual separator, decimal commas, gzip, and lines above the header."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.csv
@@ -11,9 +13,14 @@ import pyarrow.csv
 from situlab.model.errors import SitulabError, reading
 from situlab.model.source import TextLayout
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _DELIMITERS = ",;\t| "
+_MOST_SMALL_BYTES = 500_000_000
 _HEAD_BYTES = 1 << 20
 _MOST_LINES_ABOVE = 50
+_NUMBER = re.compile(r"\s*-?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
 
 
 def sniff_layout(path: Path, fits: Callable[[list[str]], int]) -> TextLayout:
@@ -55,3 +62,24 @@ def read_text(path: Path, layout: TextLayout, types: dict[str, pa.DataType]) -> 
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, invalid_row_handler=on_bad_row),
             pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), decimal_point=layout.decimal),
         )
+
+
+def read_cells(path: Path) -> "pd.DataFrame":
+    """A small table as trimmed text, from its header down, without its empty rows and columns."""
+    import pandas as pd
+
+    # Decimal commas can outnumber the separators, so the separator is the one that leaves most numbers whole.
+    layout = sniff_layout(path, lambda cells: sum(bool(_NUMBER.fullmatch(cell)) for cell in cells))
+    with pa.input_stream(path) as stream:
+        if len(content := stream.read(_MOST_SMALL_BYTES + 1)) > _MOST_SMALL_BYTES:
+            raise SitulabError(f"{path} is over {_MOST_SMALL_BYTES // 10**6} MB, which is the limit for such a table.")
+    lines = io.StringIO(content.decode("utf-8-sig"), newline=None)
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=layout.delimiter)]
+    filled = [sum(map(bool, row)) for row in rows]
+    # The header is the first line that fills nearly as many cells as the fullest does.
+    header = next(number for number, n in enumerate(filled) if n >= max(max(filled) - 2, min(max(filled), 2)))
+    rows = [row for row in rows[header:] if any(row)]
+    if len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1:  # R writes no cell above the row names.
+        rows[0].insert(0, "")
+    cells = pd.DataFrame(rows).fillna("")
+    return cells.loc[:, (cells != "").any()]

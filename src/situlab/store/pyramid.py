@@ -42,16 +42,21 @@ def create_pyramid(
     return levels
 
 
-def shrink_values(levels: list[zarr.Array], chunks: Iterable[tuple[int, int]]) -> None:
-    """Fill the upper levels with means that ignore NaN, above the given (row, column) chunks of the first."""
+def _halve(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return values[::2, ::2]
+    values = np.pad(values, [(0, n % 2) for n in values.shape], constant_values=np.nan)
+    quarters = np.stack([values[i::2, j::2] for i, j in np.ndindex(2, 2)])
+    n_known = np.isfinite(quarters).sum(0, np.float32)
+    return np.nansum(quarters, 0) / np.where(n_known, n_known, np.nan)
+
+
+def shrink(levels: list[zarr.Array], chunks: Iterable[tuple[int, int]]) -> None:
+    """Fill the upper levels above some (row, column) chunks of the first: with means that ignore NaN, or classes."""
     side = levels[0].chunks[0]
     for finer, coarser in pairwise(levels):
         chunks = {(row // 2, column // 2) for row, column in chunks}
         for row, column in chunks:
             top, left = row * side, column * side
-            values = np.asarray(finer[2 * top : 2 * (top + side), 2 * left : 2 * (left + side)])
-            values = np.pad(values, [(0, n % 2) for n in values.shape], constant_values=np.nan)
-            quarters = np.stack([values[i::2, j::2] for i, j in np.ndindex(2, 2)])
-            n_known = np.isfinite(quarters).sum(0)
-            means = np.nansum(quarters, 0) / np.where(n_known, n_known, np.nan)
-            coarser[top : top + means.shape[0], left : left + means.shape[1]] = means
+            half = _halve(np.asarray(finer[2 * top : 2 * (top + side), 2 * left : 2 * (left + side)]))
+            coarser[top : top + half.shape[0], left : left + half.shape[1]] = half

@@ -1,9 +1,11 @@
 """Stored results. Each is a folder with `provenance.json` and the files of its kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from situlab.model.results import Kind, Provenance
 from situlab.store.files import read_table
@@ -16,7 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, repr=False)
 class Result:
-    """Something computed from a section. Its content never changes."""
+    """Something computed from a section. Its content never changes.
+
+    `renamed` has the names that the user has given to its classes, by their first names. Classes of one name are one.
+    """
 
     kind: ClassVar[Kind]
 
@@ -24,10 +29,32 @@ class Result:
     folder: Path
     provenance: Provenance
     transcripts: StoredTranscripts
+    renamed: dict[str, str] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
         return self.provenance.id
+
+    @property
+    def first_classes(self) -> list[str]:
+        """The names that its classes were made with, if it has any."""
+        return self.provenance.details.get("classes", [])
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of its classes now. A map's label 1 is the first."""
+        return list(dict.fromkeys(self.renamed.get(name, name) for name in self.first_classes))
+
+    @property
+    def class_numbers(self) -> np.ndarray:
+        """For 0 and each class as it was made, its number now."""
+        now = {name: number for number, name in enumerate(self.classes, 1)}
+        return np.array([0, *(now[self.renamed.get(name, name)] for name in self.first_classes)], np.uint16)
+
+    @property
+    def report(self) -> list[str]:
+        """What the method found when it was fitted."""
+        return self.provenance.details.get("report", [])
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name!r}, by {self.provenance.origin.method}>"

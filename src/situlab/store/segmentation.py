@@ -61,11 +61,6 @@ class Segmentation(Result):
         """The share of the usable transcripts that are in a cell."""
         return self.provenance.details["n_assigned"] / max(len(self.transcripts), 1)
 
-    @property
-    def report(self) -> list[str]:
-        """What the method found when it was fitted."""
-        return self.provenance.details["report"]
-
     def __getstate__(self) -> dict:
         # A cluster's workers read the table themselves, if they need it.
         return {name: value for name, value in vars(self).items() if name != "table"}

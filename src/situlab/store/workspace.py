@@ -7,7 +7,7 @@ the files that it points to are on disk; so a crash at any moment leaves every l
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -48,7 +48,9 @@ class ReferenceFile(Record):
 
 
 class Manifest(Record):
-    """The content of `workspace.json`. `names` maps each result's name to its id."""
+    """The content of `workspace.json`. `names` maps each result's name to its id, and
+    `class_names` a result's id to its `Result.renamed`.
+    """
 
     format_version: int = FORMAT_VERSION
     id: str
@@ -56,6 +58,7 @@ class Manifest(Record):
     fingerprints: dict[str, Fingerprint]
     reference: ReferenceFile | None = None
     names: dict[str, str] = {}
+    class_names: dict[str, dict[str, str]] = {}
 
 
 def is_workspace(path: Path) -> bool:
@@ -144,15 +147,15 @@ class Workspace:
 
     def results(self, kind: type[R]) -> dict[str, R]:
         """The results of one kind, by name, oldest first."""
-        found = {}
-        for name, identifier in self.manifest.names.items():
+        found, manifest = {}, self.manifest
+        for name, identifier in manifest.names.items():
             if identifier not in self._results:
                 folder = self.path / "results" / identifier
                 with reading(folder, f"the result {name!r}"):
                     provenance = Provenance.model_validate_json((folder / "provenance.json").read_bytes())
                 self._results[identifier] = _KINDS[provenance.kind](name, folder, provenance, self.transcripts)
             if isinstance(result := self._results[identifier], kind):
-                result.name = name
+                result.name, result.renamed = name, manifest.class_names.get(identifier, {})
                 found[name] = result
         return found
 
@@ -174,6 +177,28 @@ class Workspace:
 
     def annotations(self, cells: Segmentation) -> list[Annotation]:
         return [a for a in self.results(Annotation).values() if a.provenance.origin.parents["cells"] == cells.id]
+
+    def rename_classes(self, name: str, names: Mapping[str, str]) -> None:
+        """Give some classes of a result new names, by their present ones. Classes that get one name merge."""
+
+        def change(manifest: Manifest) -> dict[str, Any]:
+            result = self[name]
+            if unknown := names.keys() - set(result.classes):
+                known = ", ".join(result.classes) or "none"
+                raise SitulabError(f"{name!r} has no class {min(unknown)!r}. It has: {known}.")
+            if not all(new.strip() and new.isprintable() for new in names.values()):
+                raise SitulabError("A class needs a name, on one line.")
+            present = {first: result.renamed.get(first, first) for first in result.first_classes}
+            renamed = {first: names.get(now, now).strip() for first, now in present.items()}
+            return {"class_names": manifest.class_names | {result.id: renamed}}
+
+        self.amend(change)
+        self.results(Result)
+
+    def reset_classes(self, name: str) -> None:
+        """Undo every renaming and merging of a result's classes."""
+        self.amend(lambda manifest: {"class_names": manifest.class_names | {self[name].id: {}}})
+        self.results(Result)
 
     def free_name(self, stem: str) -> str:
         """`stem`, or the first of stem-2, stem-3… that no result has."""

@@ -5,40 +5,48 @@ from pathlib import Path
 from napari.components import ViewerModel
 from qtpy.QtWidgets import QFileDialog
 
-from situlab.pipeline.exporting import FORMATS, export_result
+from situlab.pipeline.exporting import FORMATS, export_result, formats_for
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, text_label
+from situlab.store.results import Result
 
 
 class ExportWidget(WorkPanel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.cells = Choice()
-        self.format = Choice((kind.title, name) for name, kind in FORMATS.items())
+        self.result, self.format = Choice(), Choice()
         self.about = text_label()
         self.export_button = button("Export…", self._pick_path)
         self.stack(
-            form({"Segmentation": self.cells, "Format": self.format}),
+            form({"Result": self.result, "Format": self.format}),
             self.about,
             self.export_button,
             self.status,
         )
+        self.result.currentIndexChanged.connect(self._on_result)
         self.format.currentIndexChanged.connect(self._on_format)
         self.runner.busy_changed.connect(self.export_button.setDisabled)
         self.session.shown_changed.connect(self._on_shown)
+        self.session.map_changed.connect(self._on_shown)
         self.on_opened()
-        self._on_format()
         self._on_shown()
 
     def _on_format(self) -> None:
-        self.about.setText(FORMATS[self.format.currentData()].about)
+        self.about.setText(FORMATS[to].about if (to := self.format.currentData()) else "")
+
+    def _on_result(self) -> None:
+        work, name = self.session.work, self.result.currentData()
+        self.format.offer((FORMATS[to].title, to) for to in (formats_for(work[name]) if work and name else ()))
+        self._on_format()
 
     def _on_shown(self) -> None:
-        self.cells.offer((name, name) for name in (self.session.work.segmentations if self.session.work else ()))
-        if self.session.shown:
-            self.cells.choose(self.session.shown.name)
+        results = self.session.work.results(Result) if self.session.work else {}
+        self.result.offer((name, name) for name, result in results.items() if formats_for(result))
+        if showing := self.session.pinned or self.session.shown:
+            self.result.choose(showing.name)
+        self._on_result()
 
     def _pick_path(self) -> None:
-        work, name, to = self.session.work, self.cells.currentData(), self.format.currentData()
+        work, name, to = self.session.work, self.result.currentData(), self.format.currentData()
         if not work or not name:
             self.status.say("There is nothing to export yet. Segment the section first.", problem=True)
             return

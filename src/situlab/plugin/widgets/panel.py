@@ -62,6 +62,17 @@ def row(*widgets: QWidget) -> QWidget:
     return made
 
 
+def column(*widgets: QWidget) -> QWidget:
+    """A page, with its widgets at the top."""
+    made = QWidget()
+    layout = QVBoxLayout(made)
+    layout.setContentsMargins(2, 6, 2, 2)
+    for widget in widgets:
+        layout.addWidget(widget)
+    layout.addStretch()
+    return made
+
+
 def form(rows: dict[str, QWidget]) -> QWidget:
     made = QWidget()
     layout = QFormLayout(made)
@@ -148,12 +159,13 @@ class Panel(QScrollArea):
         self.setMinimumWidth(330)
         self.setWidget(content := QWidget())
         self.column = QVBoxLayout(content)
+        self.runners: list[Runner] = []
         self.runner = self.new_runner()
         self.status = Status(self.runner)
 
     def new_runner(self) -> Runner:
         """A runner whose job is dropped when this widget is closed."""
-        runner = Runner()
+        self.runners.append(runner := Runner())
         self.destroyed.connect(runner.discard)
         return runner
 

@@ -1,6 +1,5 @@
 """The Segment widget: try a method on the view, then run it on everything."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +7,12 @@ from typing import Any
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Labels
-from pydantic import ValidationError
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
-from situlab.model.errors import SitulabError, explain
 from situlab.model.geometry import Box, Grid
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
 from situlab.numerics.raster import fill_outlines
 from situlab.pipeline.importing import Import, import_labels
-from situlab.pipeline.recipe import recipe_for
 from situlab.pipeline.registry import SEGMENTERS
 from situlab.pipeline.running import (
     Preview,
@@ -29,62 +23,34 @@ from situlab.pipeline.running import (
     run_method,
 )
 from situlab.plugin import layers
-from situlab.plugin.frame import placement, view_box
+from situlab.plugin.frame import placement
 from situlab.plugin.widgets.panel import (
-    Choice,
-    Status,
-    WorkPanel,
     button,
     form,
     heading,
     row,
     text_label,
-    tip,
 )
-from situlab.plugin.widgets.parameters import ParameterForm
+from situlab.plugin.widgets.trying import TryPanel
 from situlab.plugin.writer import layer_image
 from situlab.segment.expand import Expand
 from situlab.segment.optimal import OptimalExpand
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
-_LARGEST_PREVIEW_UM2 = 400.0**2
 _PREVIEW_PIXEL_UM = 0.25
 
 
-def _preview_box(view: Box, bounds: Box) -> tuple[Box, bool]:
-    """The view, or as much of its middle as can be previewed quickly; and whether that is all of it."""
-    box = view.clip(bounds)
-    if box.area <= _LARGEST_PREVIEW_UM2:
-        return box, True
-    x, y, shrink = (
-        (box.x0 + box.x1) / 2,
-        (box.y0 + box.y1) / 2,
-        math.sqrt(_LARGEST_PREVIEW_UM2 / box.area) / 2,
-    )
-    return Box(x - box.width * shrink, y - box.height * shrink, x + box.width * shrink, y + box.height * shrink), False
-
-
-class SegmentWidget(WorkPanel):
+class SegmentWidget(TryPanel[Segmenter]):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        super().__init__(napari_viewer)
-        self.method = Choice((kind.title, name) for name, kind in SEGMENTERS.items())
-        self.forms = {name: ParameterForm(kind) for name, kind in SEGMENTERS.items()}
-        self.live = QCheckBox(
-            "Preview on the view", toolTip=tip("Follows the view and the settings. Nothing is stored.")
-        )
-        self.previewer = self.new_runner()
-        self.preview_status = Status(self.previewer)
+        super().__init__(napari_viewer, SEGMENTERS, preview_side_um=400)
         self.preview: Preview | None = None
-        self.name = QLineEdit(toolTip=tip("The name that the result is kept under."))
-        self.run_button = button("Run on whole section", self.run)
         self.curves_button = button("Show the curves…", self.show_curves, "Plot how far each type's transcripts reach.")
         self.layer_button = button(
             "Import the selected layer", self.import_layer, "Import the labels layer that is selected."
         )
         self.forecaster = self.new_runner()
         self.forecast = text_label()
-        recipe = button("Save recipe…", self._pick_recipe, "Save these settings for `situlab run --recipe`.")
         self.stack(
             form({"Method": self.method}),
             *self.forms.values(),
@@ -98,51 +64,22 @@ class SegmentWidget(WorkPanel):
             heading("Run"),
             form({"Name": self.name}),
             self.forecast,
-            row(self.run_button, recipe),
+            row(self.run_button, self.recipe_button),
             self.status,
         )
 
         self._hidden: str | None = None
-        self._pause = QTimer(self, singleShot=True, interval=150)
-        self._pause.timeout.connect(self._update_preview)
-        for parameters in self.forms.values():
-            parameters.changed.connect(self._pause.start)
-        self.method.currentIndexChanged.connect(self._on_method)
         self.forecaster.failed.connect(self._on_no_forecast)
-        self.live.toggled.connect(self._on_live)
-        self.runner.busy_changed.connect(self.run_button.setDisabled)
-        self.session.view_settled.connect(self._update_preview)
-        self.session.results_changed.connect(self._on_results)
         self.on_opened()
 
-    def current_method(self) -> Segmenter | None:
-        """The method as the form has it, or None after saying what is wrong with it."""
-        try:
-            return self.forms[self.method.currentData()].method()
-        except ValidationError as error:
-            self.status.say(explain(error) or "", problem=True)
-            return None
-
     def on_opened(self) -> None:
-        super().on_opened()
         self._hidden = None
-        self.live.setChecked(False)
-        self._on_results()
-        self._on_method()
+        super().on_opened()
 
-    def _on_results(self) -> None:
-        if work := self.session.work:
-            for parameters in self.forms.values():
-                parameters.offer(work)
-            self.name.setPlaceholderText(work.free_name(self.method.currentData()))
-
-    def _on_method(self) -> None:
-        for name, parameters in self.forms.items():
-            parameters.setVisible(name == self.method.currentData())
+    def on_method(self) -> None:
+        super().on_method()
         self.curves_button.setVisible(self.method.currentData() == OptimalExpand.name)
         self.layer_button.setVisible(self.method.currentData() == Import.name)
-        self._on_results()
-        self._pause.start()
         self._update_forecast()
 
     def showEvent(self, event: object) -> None:
@@ -163,28 +100,17 @@ class SegmentWidget(WorkPanel):
     def _on_no_forecast(self, message: str, _error: Exception) -> None:
         self.forecast.setText(message)
 
-    def _on_live(self, live: bool) -> None:
+    def on_live(self, live: bool) -> None:
         if live:
             self._hidden = self.session.shown.name if self.session.shown else None
             self.session.show_cells(None)
-            self._update_preview()
             return
-        self.previewer.discard()
         self.preview = None
-        self.preview_status.say("")
         self.session.remove("preview")
         if not self.session.shown:
             self.session.show_cells(self._hidden)
 
-    def _update_preview(self) -> None:
-        work = self.session.work
-        if not work or not self.live.isChecked() or not (method := self.current_method()):
-            return
-        box, whole = _preview_box(view_box(self.session.viewer), work.section.bounds)
-        if not box.area:
-            self.previewer.discard()
-            self.preview_status.say("The section is out of view.")
-            return
+    def start_preview(self, work: Workspace, method: Segmenter, box: Box, where: str) -> None:
         start = time.perf_counter()
 
         def compute(monitor: Monitor) -> tuple[Preview, np.ndarray]:
@@ -196,7 +122,6 @@ class SegmentWidget(WorkPanel):
         def show(result: tuple[Preview, np.ndarray]) -> None:
             self.preview, raster = result
             self._show_raster(raster, grid)
-            where = "in view" if whole else f"in the middle {box.width:.0f} × {box.height:.0f} µm"
             self.preview_status.say(
                 f"{self.preview.patch.n_cells:,} cells {where}, with {self.preview.assigned_fraction:.0%} of the "
                 f"transcripts ({time.perf_counter() - start:.1f} s)."
@@ -213,12 +138,9 @@ class SegmentWidget(WorkPanel):
             settings = placement(grid) | layers.tag("preview") | {"name": "preview"} | layers.outline_style()
             layers.add(viewer, layers.LayerData(raster, settings, "labels")).contour = 1
 
-    def _chosen_name(self, work: Workspace) -> str:
-        return self.name.text().strip() or work.free_name(self.method.currentData())
-
     def run(self) -> None:
         if (work := self.session.work) and (method := self.current_method()):
-            name = self._chosen_name(work)
+            name = self.chosen_name(work)
             self._keep(lambda monitor: run_method(work, method, name, monitor=monitor))
 
     def import_layer(self) -> None:
@@ -261,16 +183,3 @@ class SegmentWidget(WorkPanel):
             )
 
         self.runner.start(job, finish)
-
-    def _pick_recipe(self) -> None:
-        if path := QFileDialog.getSaveFileName(self, "Save the recipe", "recipe.toml", "Recipes (*.toml)")[0]:
-            self.save_recipe(path)
-
-    def save_recipe(self, path: str) -> None:
-        if (work := self.session.work) and (method := self.current_method()):
-            try:
-                recipe_for(work, self.name.text().strip() or method.name, method).save(path)
-            except (SitulabError, OSError) as error:
-                self.status.say(explain(error) or "", problem=True)
-            else:
-                self.status.say(f"Saved. Repeat it with: situlab run DATA -w WORK --recipe {path}")

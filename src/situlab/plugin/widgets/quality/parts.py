@@ -1,19 +1,13 @@
 """What the pages of the Quality widget share."""
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
+from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import (
     QAbstractItemView,
-    QDialog,
-    QFileDialog,
     QHeaderView,
-    QTableView,
     QTableWidget,
     QTableWidgetItem,
     QVBoxLayout,
@@ -21,11 +15,8 @@ from qtpy.QtWidgets import (
 )
 
 from situlab.export.plots import plot_tradeoff
-from situlab.export.tables import save_figure, save_table
-from situlab.model.errors import SitulabError, explain
-from situlab.pipeline.figures import plot_table
 from situlab.pipeline.scoring import format_scores, main_score
-from situlab.plugin.widgets.panel import WorkPanel, button, row, text_label, tip
+from situlab.plugin.widgets.panel import WorkPanel, tip
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,79 +109,3 @@ class ScoreBoard(QWidget):
     def _choose(self, number: int, *_: object) -> None:
         if self.scores is not None:
             self.chosen.emit(self.scores.index[number])
-
-
-class _FrameModel(QAbstractTableModel):
-    """A sortable view of a table, which may have a million rows."""
-
-    def __init__(self, table: "pd.DataFrame") -> None:
-        super().__init__()
-        self._table = table.reset_index()
-
-    def rowCount(self, parent: QModelIndex | None = None) -> int:
-        return len(self._table)
-
-    def columnCount(self, parent: QModelIndex | None = None) -> int:
-        return self._table.shape[1]
-
-    def data(self, index: QModelIndex, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
-        if role != Qt.ItemDataRole.DisplayRole:
-            return None
-        value = self._table.iat[index.row(), index.column()]
-        if self._table.dtypes.iloc[index.column()].kind == "f" or value != value:
-            return "–" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-        return str(value)
-
-    def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
-        wanted = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
-        return str(self._table.columns[section]) if wanted else None
-
-    def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
-        if column >= 0:
-            self.beginResetModel()
-            self._table = self._table.sort_values(
-                self._table.columns[column], ascending=order == Qt.SortOrder.AscendingOrder
-            )
-            self.endResetModel()
-
-
-class TableDialog(QDialog):
-    """A table under its figure, if it has one, with buttons that save them."""
-
-    def __init__(self, title: str, table: "pd.DataFrame", parent: QWidget) -> None:
-        super().__init__(parent, windowTitle=title)
-        self.resize(860, 640)
-        figure = plot_table(table)
-        self.view = QTableView()
-        self.view.setModel(_FrameModel(table))
-        self.view.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
-        self.view.setSortingEnabled(True)
-        self.view.verticalHeader().hide()
-        self.view.resizeColumnsToContents()
-        self.message = text_label("A dash means that it cannot be evaluated.")
-        self.table_button = button("Save table…", lambda: self._save("CSV (*.csv)", partial(save_table, table)))
-        self.figure_button = button(
-            "Save figure…",
-            lambda: self._save("PNG (*.png);;SVG (*.svg)", partial(save_figure, figure or Figure())),
-        )
-        self.figure_button.setEnabled(bool(figure))
-        layout = QVBoxLayout(self)
-        if figure:
-            layout.addWidget(FigureCanvasQTAgg(figure), 3)
-        layout.addWidget(self.view, 2)
-        layout.addWidget(self.message)
-        layout.addWidget(row(self.table_button, self.figure_button))
-
-    def _save(self, kinds: str, save: Callable[..., object]) -> None:
-        chosen, kind = QFileDialog.getSaveFileName(self, "Save", "", kinds)
-        if not chosen:
-            return
-        # The dialog has asked before replacing the name that it returns, but not one that we lengthen.
-        named = f"*{chosen[-4:].lower()})" in kinds
-        path = chosen if named else chosen + (kind or kinds)[-5:-1]
-        try:
-            save(path, overwrite=named)
-        except (SitulabError, OSError) as error:
-            self.message.setText(explain(error))
-        else:
-            self.message.setText(f"Written to {path}")

@@ -16,7 +16,8 @@ from situlab.pipeline.scoring import score_segmentations
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, text_label
-from situlab.plugin.widgets.quality.parts import Page, ScoreBoard, TableDialog
+from situlab.plugin.widgets.quality.parts import Page, ScoreBoard
+from situlab.plugin.widgets.table_dialog import TableDialog
 
 _N_VARIED = 2
 

@@ -12,7 +12,8 @@ from situlab.pipeline.sections import add_regions, compare_sections
 from situlab.pipeline.tables import TABLES, quality_table, section_figures
 from situlab.plugin.frame import shape_outlines
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, heading, row, text_label, tip
-from situlab.plugin.widgets.quality.parts import Page, TableDialog
+from situlab.plugin.widgets.quality.parts import Page
+from situlab.plugin.widgets.table_dialog import TableDialog
 
 _REGIONS = "compared"
 

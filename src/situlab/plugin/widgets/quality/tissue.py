@@ -5,7 +5,7 @@ from qtpy.QtWidgets import QCheckBox, QListWidget, QListWidgetItem
 
 from situlab.model.geometry import Box
 from situlab.pipeline.mapping import run_map
-from situlab.pipeline.registry import MAPPERS
+from situlab.pipeline.registry import QUALITY_MAPPERS
 from situlab.pipeline.transfer import transfer_types
 from situlab.plugin.frame import look_at
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, heading, row, text_label, tip
@@ -20,9 +20,9 @@ _VIEW_UM = 60
 class TissuePage(Page):
     def __init__(self, panel: WorkPanel) -> None:
         super().__init__(panel)
-        self.overlay = Choice([("none", None), *((kind.title, name) for name, kind in MAPPERS.items())])
+        self.overlay = Choice([("none", None), *((kind.title, name) for name, kind in QUALITY_MAPPERS.items())])
         self.overlay.choose(self.session.map_method)
-        self.forms = {name: ParameterForm(kind, hidden=("cells",)) for name, kind in MAPPERS.items()}
+        self.forms = {name: ParameterForm(kind, hidden=("cells",)) for name, kind in QUALITY_MAPPERS.items()}
         self.note = text_label()
         self.marking = QCheckBox("Mark misplaced transcripts in red", toolTip=tip("They show when zoomed in."))
         self.worst = QListWidget(uniformItemSizes=True, minimumHeight=100)
@@ -40,7 +40,12 @@ class TissuePage(Page):
         self.marking.toggled.connect(self.session.mark_misplaced)
         self.worst.currentItemChanged.connect(self._fly)
         self.session.shown_changed.connect(self._on_shown)
+        self.session.map_changed.connect(self._on_map)
         self._on_shown()
+
+    def _on_map(self) -> None:
+        if not self.session.map_method:
+            self.overlay.choose(None)
 
     def _on_shown(self) -> None:
         session = self.session
@@ -68,7 +73,10 @@ class TissuePage(Page):
         found = self.session.show_map(method)
         learned = method == "purity" and work and not work.manifest.reference
         notes = (
-            ["Red is worse." * bool(MAPPERS[method].good), "The types are learned from the nuclei." * bool(learned)]
+            [
+                "Red is worse." * bool(QUALITY_MAPPERS[method].good),
+                "The types are learned from the nuclei." * bool(learned),
+            ]
             if found
             else []
         )
@@ -80,11 +88,11 @@ class TissuePage(Page):
         work, shown, name = self.session.work, self.session.shown, self.overlay.currentData()
         if not work or not name:
             return
-        if "cells" in MAPPERS[name].model_fields and not shown:
+        if "cells" in QUALITY_MAPPERS[name].model_fields and not shown:
             self.note.setText("Show some cells first.")
             return
         method = self.forms[name].method(
-            **({"cells": shown.name} if shown and "cells" in MAPPERS[name].model_fields else {})
+            **({"cells": shown.name} if shown and "cells" in QUALITY_MAPPERS[name].model_fields else {})
         )
         self.runner.start(
             lambda monitor: run_map(work, method, monitor=monitor), lambda _: self.session.update_results()

@@ -1,0 +1,64 @@
+"""Learning cell-type signatures from the field's local maxima, as SSAM does."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from situlab.numerics.communities import Communities, by_size
+
+_COMPONENTS = 40
+_NEIGHBOURS = 30
+_LEAST_OVERLAP = 1 / 15
+_LEAST_MEMBERS = 5
+_ALIKE = 0.8
+
+
+def unit_rows(vectors: np.ndarray, *, centre: bool = True) -> np.ndarray:
+    """Rows whose dot products are their Pearson correlations, or without `centre`, their cosines."""
+    vectors = vectors - centre * vectors.mean(axis=1, keepdims=True)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def shared_neighbours(points: np.ndarray) -> sparse.csr_array:
+    """Edges between points that share n of their k best-correlated points, weighing n / (2k − n)."""
+    units, k = unit_rows(points), min(_NEIGHBOURS, max(len(points) // 4, 1))
+    nearest = np.vstack(
+        [
+            np.argpartition(-units[at : at + 1000] @ units.T, k - 1, axis=1)[:, :k].copy()
+            for at in range(0, len(units), 1000)
+        ]
+    )
+    near = sparse.csr_array(
+        (np.ones(nearest.size), nearest.ravel(), np.arange(0, nearest.size + 1, k)), (len(units),) * 2
+    )
+    shared = sparse.csr_array(near @ near.T)
+    shared.data = shared.data / (2 * k - shared.data)
+    shared.data[shared.data < _LEAST_OVERLAP] = 0
+    shared.eliminate_zeros()
+    return shared
+
+
+def _typical(members: np.ndarray) -> np.ndarray:
+    """Which members correlate with the medoid by 0.8, or else are not among the fifth that do least.
+
+    With hundreds of genes and a few dozen transcripts, hardly any two maxima reach SSAM's 0.8.
+    """
+    units = unit_rows(members)
+    likeness = units @ units[np.linalg.norm(members - members.mean(axis=0), axis=1).argmin()]
+    return likeness >= min(_ALIKE, np.quantile(likeness, 0.2))
+
+
+def cluster_maxima(vectors: np.ndarray, *, resolution: float, merge_above: float, seed: int) -> np.ndarray:
+    """The cluster of each normalised vector, numbered from 0 by size; or -1 for outliers and tiny clusters."""
+    from sklearn.decomposition import PCA
+
+    points = PCA(min(_COMPONENTS, *vectors.shape), random_state=seed).fit_transform(vectors)
+    found = Communities(shared_neighbours(points)).find("leiden", resolution, seed=seed)
+    labels, n_large = np.full(len(found), -1), max(int((np.bincount(found) >= _LEAST_MEMBERS).sum()), 1)
+    for cluster in range(n_large):
+        members = np.flatnonzero(found == cluster)
+        labels[members[_typical(vectors[members])]] = cluster
+    centres = unit_rows(np.array([vectors[labels == cluster].mean(axis=0) for cluster in range(n_large)]))
+    merged = connected_components(centres @ centres.T > merge_above, directed=False)[1]
+    labels[labels >= 0] = by_size(merged[labels[labels >= 0]])
+    return labels

@@ -1,0 +1,134 @@
+"""What the classes of a map are: their genes, their place in cells, and their names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from situlab.engine.tiles import sample_boxes
+from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.monitor import Monitor
+from situlab.model.section import Transcripts
+from situlab.numerics.cell_types import UNTYPED, type_cells
+from situlab.numerics.markers import top_markers
+from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.judging import nuclei_of
+from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.type_sources import known_types
+from situlab.store.maps import Map
+from situlab.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAMPLE_TRANSCRIPTS = 3_000_000
+_TOP_GENES = 7
+
+
+def class_counts(work: Workspace, name: str) -> np.ndarray:
+    """The classes × genes numbers of transcripts."""
+    result = work[name]
+    if not isinstance(result, Map) or not result.classes:
+        raise SitulabError(f"The {result.kind} {name!r} has no classes. Name a map by `ssam` or `regions`.")
+    return result.counts()
+
+
+def signature_table(work: Workspace, name: str) -> "pd.DataFrame":
+    """Genes × classes: each gene's share of a class's transcripts. `plot_table` draws it as a heat map."""
+    import pandas as pd
+
+    counts = class_counts(work, name)
+    shares = counts.T / np.maximum(counts.sum(axis=1), 1e-12)
+    return pd.DataFrame(
+        shares, pd.Index(work.transcripts.genes, name="gene"), pd.Index(work[name].classes, name="class")
+    )
+
+
+def describe_classes(classes: list[str], counts: np.ndarray, genes: list[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    tops = zip(top_markers(counts, _TOP_GENES), counts, strict=True)
+    columns = {
+        "label": np.arange(1, len(classes) + 1),
+        "n_transcripts": counts.sum(axis=1).round().astype(int),
+        "top_genes": [", ".join(genes[gene] for gene in top if own[gene]) for top, own in tops],
+    }
+    return pd.DataFrame(columns, pd.Index(classes, name="class"))
+
+
+def compartments(votes: np.ndarray, n_nuclear: np.ndarray) -> np.ndarray:
+    """Each class's compartment, from its transcripts in no cell and in each type, and how many are in a nucleus."""
+    totals = votes.sum(axis=1)
+    rules = [totals == 0, n_nuclear > totals / 2, votes.argmax(axis=1) == 0]
+    return np.select(rules, ["", "nuclear", "extracellular"], "cytoplasmic")
+
+
+def _sample(work: Workspace, monitor: Monitor) -> Iterator[Transcripts]:
+    n_seen = 0
+    for box in sample_boxes(work.section):
+        monitor.update("Placing the classes in cells", n_seen, min(_SAMPLE_TRANSCRIPTS, len(work.transcripts)))
+        yield (points := work.transcripts.read(box))
+        if (n_seen := n_seen + len(points)) >= _SAMPLE_TRANSCRIPTS:
+            return
+
+
+def class_table(
+    work: Workspace, name: str, *, cells: str | None = None, monitor: Monitor | None = None
+) -> "pd.DataFrame":
+    """A row for each class: its `label`, `n_transcripts` and `top_genes`.
+
+    Where the section has nuclei, it adds `nuclear_fraction`, `in_cells_fraction`, the commonest `cell_type` and the
+    `compartment`, from up to 3 million transcripts and the segmentation `cells`, by default the newest. A class is
+    nuclear if most of it is in nuclei; extracellular if more of it is in no cell than in any one type; and else
+    cytoplasmic. Without whole cells, the last two cannot be told apart, and both are "not nuclear".
+    """
+    monitor, result = monitor or Monitor(), work[name]
+    table = describe_classes(result.classes, class_counts(work, name), work.transcripts.genes)
+    if not isinstance(result, Map) or not (nuclei := nuclei_of(work)):
+        return table
+    whole = segmentation_named(work, cells)
+    types = cell_table(work, whole).get("cell_type")
+    names = [] if types is None else list(types.cat.categories)
+    # 0 is no cell, and 1 a cell of no type.
+    kinds = np.append(0, np.ones(whole.n_cells, int) if types is None else types.cat.codes.astype(int) + 2)
+    votes, n_nuclear = np.zeros((len(table) + 1, len(names) + 2)), np.zeros(len(table) + 1)
+    for points in _sample(work, monitor):
+        labels = result.at(points.x, points.y).astype(int)
+        votes += np.bincount(labels * votes.shape[1] + kinds[whole.labels(points)], minlength=votes.size).reshape(
+            votes.shape
+        )
+        n_nuclear += np.bincount(labels, nuclei.labels(points) > 0, len(votes))
+    votes, n_nuclear = votes[1:], n_nuclear[1:]
+    totals = np.where(votes.any(axis=1), votes.sum(axis=1), np.nan)
+    table["nuclear_fraction"], table["compartment"] = n_nuclear / totals, compartments(votes, n_nuclear)
+    if whole.provenance.origin.method in ("nuclei", "watershed") or whole is nuclei:
+        return table.replace({"compartment": {"extracellular": "not nuclear", "cytoplasmic": "not nuclear"}})
+    table["in_cells_fraction"] = 1 - votes[:, 0] / totals
+    return table.assign(cell_type=np.array(["", "", *names])[votes.argmax(axis=1)]) if names else table
+
+
+def name_classes(
+    work: Workspace,
+    name: str,
+    reference: str | Path | None = None,
+    label_key: str | None = None,
+    *,
+    cells: str | None = None,
+    monitor: Monitor | None = None,
+) -> "pd.DataFrame":
+    """Name each class after the known type that it correlates with best. Classes that get one name merge.
+
+    The types are those of an h5ad `reference`, a table of type means, or the segmentation `cells`. This returns
+    each former class's `name` and `correlation`. `Workspace.reset_classes` undoes it.
+    """
+    import pandas as pd
+
+    counts, before = class_counts(work, name), work[name].classes
+    if not (known := known_types(work, reference, cells, label_key, monitor or Monitor())):
+        raise MissingAnswer("Naming needs known types. Name a reference or cells (--reference, --cells).")
+    types, correlation = type_cells(sparse.csr_matrix(counts), known.genes, known.means)
+    after = [old if kind == UNTYPED else known.types[kind] for old, kind in zip(before, types, strict=True)]
+    work.rename_classes(name, dict(zip(before, after, strict=True)))
+    return pd.DataFrame({"name": after, "correlation": correlation}, pd.Index(before, name="class"))

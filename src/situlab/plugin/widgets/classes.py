@@ -1,0 +1,184 @@
+"""The legend of a result's classes, in which they are read, renamed and merged."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QFileDialog,
+    QInputDialog,
+    QListWidget,
+    QListWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from situlab.model.monitor import Monitor
+from situlab.pipeline.classes import class_table, name_classes, signature_table
+from situlab.plugin.map_layers import class_colours
+from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, swatch, text_label, tip
+from situlab.plugin.widgets.table_dialog import TableDialog
+from situlab.readers.reference import label_columns
+from situlab.store.results import Result
+from situlab.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_HINT = "Click a class for its genes, and double-click to rename it."
+
+
+class ClassList(QWidget):
+    """`lit` gives the labels that are selected."""
+
+    lit = Signal(object)
+
+    def __init__(self, panel: WorkPanel) -> None:
+        super().__init__()
+        self.session, self._status, self._runner = panel.session, panel.status, panel.runner
+        self.reader = panel.new_runner()
+        self.result: Result | None = None
+        self.table: pd.DataFrame | None = None
+        self.list = QListWidget(uniformItemSizes=True, minimumHeight=130)
+        self.list.setStyleSheet("QListWidget::item { padding: 0; margin: 0; height: 20px }")
+        self.list.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
+        self.about = text_label()
+        self.source = Choice()
+        self.source.setToolTip(tip("Each class takes the type that it correlates with best. Equal names merge."))
+        self.name_button = button("Name", self._name)
+        self.merge_button = button("Merge", self._merge, "Make the selected classes one. Ctrl-click selects several.")
+        self.reset_button = button("Reset", self._reset, "Undo all naming and merging.")
+        self.heat_button = button(
+            "Heat map…", lambda: self._show("Genes of the classes", lambda w, n, _: signature_table(w, n))
+        )
+        self.table_button = button(
+            "Table…", lambda: self._show("Classes", lambda w, n, m: class_table(w, n, monitor=m))
+        )
+        self._tools = [
+            row(self.merge_button, self.reset_button, self.heat_button, self.table_button),
+            form({"Name after": row(self.source, self.name_button)}),
+        ]
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.list, self.about, *self._tools):
+            layout.addWidget(widget)
+        self.list.itemSelectionChanged.connect(self._on_select)
+        self.list.itemChanged.connect(self._on_edit)
+        self.reader.failed.connect(self.about.setText)
+        self.show_result(None)
+
+    def show_result(self, result: Result | None) -> None:
+        """List a stored result's classes, if it has any. Their genes follow when they have been read."""
+        work, self.result = self.session.work, result
+        self._fill(result.classes if result else [], class_colours(result) if result else np.zeros(0))
+        if work and result and result.classes:
+            name, known = result.name, work.manifest.reference
+            sources: list[tuple[str, Any]] = [(known.path.name, (known.path, known.label_key, None))] if known else []
+            sources += [
+                ("a reference or table…", None),
+                *((f"cells of {n}", (None, None, n)) for n in work.segmentations),
+            ]
+            self.source.offer(sources)
+            self.reader.start(lambda monitor: class_table(work, name, monitor=monitor), self._on_table)
+
+    def show_preview(self, table: "pd.DataFrame", colours: np.ndarray) -> None:
+        """List classes that are not stored, and so cannot be changed."""
+        kept = self.selected() if self.table is not None and self.table.index.equals(table.index) else []
+        self.result = None
+        self._fill(list(table.index), colours)
+        self._on_table(table)
+        for label in kept:
+            self.list.item(label - 1).setSelected(True)
+
+    def selected(self) -> list[int]:
+        return sorted(index.row() + 1 for index in self.list.selectedIndexes())
+
+    def _fill(self, names: list[str], colours: np.ndarray) -> None:
+        self.reader.discard()
+        self.table = None
+        self.list.blockSignals(True)
+        self.list.clear()
+        for name, colour in zip(names, colours, strict=True):
+            item = QListWidgetItem(swatch(colour), name)
+            if self.result:
+                item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            self.list.addItem(item)
+        self.list.blockSignals(False)
+        self.setVisible(bool(names))
+        for tool in self._tools:
+            tool.setVisible(bool(self.result))
+        self._describe()
+
+    def _on_table(self, table: "pd.DataFrame") -> None:
+        self.table = table
+        self._describe()
+
+    def _on_select(self) -> None:
+        self._describe()
+        self.lit.emit(self.selected())
+
+    def _describe(self) -> None:
+        chosen = self.selected()
+        self.merge_button.setEnabled(len(chosen) > 1)
+        if self.table is None or len(chosen) != 1:
+            self.about.setText(_HINT if self.result else "Click a class for its genes.")
+            return
+        facts = self.table.iloc[chosen[0] - 1]
+        parts = [f"{facts['n_cells']:,} cells"] if "n_cells" in facts else []
+        parts += [f"{facts['n_transcripts']:,} transcripts"]
+        parts += (
+            [f"{facts['compartment']} ({facts['nuclear_fraction']:.0%} in nuclei)"] if facts.get("compartment") else []
+        )
+        parts += [f"mostly {facts['cell_type']}"] if facts.get("cell_type") else []
+        self.about.setText(f"{'; '.join(parts)}.\nTop genes: {facts['top_genes'] or 'none here'}")
+
+    def _change(self, job: Callable[[Workspace, str, Monitor], object]) -> None:
+        if self._runner.busy:
+            self._status.say("Wait for the run to finish, or cancel it.", problem=True)
+        elif (work := self.session.work) and (result := self.result):
+            self._runner.start(lambda monitor: job(work, result.name, monitor), lambda _: self.session.update_results())
+
+    def _on_edit(self, item: QListWidgetItem) -> None:
+        if self.result:
+            old, new = self.result.classes[self.list.row(item)], item.text()
+            # The list shows the stored name until the new one has been stored.
+            self.list.blockSignals(True)
+            item.setText(old)
+            self.list.blockSignals(False)
+            self._change(lambda work, name, _: work.rename_classes(name, {old: new}))
+
+    def _merge(self) -> None:
+        if self.result and (names := [self.result.classes[label - 1] for label in self.selected()]):
+            self._change(lambda work, name, _: work.rename_classes(name, dict.fromkeys(names, names[0])))
+
+    def _reset(self) -> None:
+        self._change(lambda work, name, _: work.reset_classes(name))
+
+    def _name(self) -> None:
+        def name(path: Any, key: str | None, cells: str | None = None) -> None:
+            self._change(lambda work, name, monitor: name_classes(work, name, path, key, cells=cells, monitor=monitor))
+
+        def ask(columns: list[str]) -> None:
+            key, chosen = QInputDialog.getItem(self, "Name the classes", "The column of cell types:", columns, 0, False)
+            if chosen:
+                name(path, key)
+
+        if source := self.source.currentData():
+            name(*source)
+        elif path := QFileDialog.getOpenFileName(
+            self, "Choose known types", filter="Types (*.h5ad *.csv *.tsv *.txt *.gz)"
+        )[0]:
+            if path.lower().endswith(".h5ad"):
+                self.reader.start(lambda _: label_columns(path), ask)
+            else:
+                name(path, None)
+
+    def _show(self, title: str, job: Callable[[Workspace, str, Monitor], "pd.DataFrame"]) -> None:
+        def show(table: "pd.DataFrame") -> None:
+            self.dialog = TableDialog(title, table, self)
+            self.dialog.show()
+
+        if (work := self.session.work) and (result := self.result):
+            self.reader.start(lambda monitor: job(work, result.name, monitor), show)

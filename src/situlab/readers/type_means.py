@@ -1,0 +1,64 @@
+"""A table of each cell type's mean expression, with genes as its rows or as its columns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from situlab.model.errors import SitulabError, reading
+from situlab.model.reference import TypeMeans
+from situlab.readers.text import read_cells
+
+_LEAST_GENES = 3
+_MOST_TYPES = 1000
+
+
+def _numbers(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
+
+
+def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFrame:
+    """The table as text, with the section's genes as its index and the types as its columns."""
+    known = cells.isin(set(genes)).to_numpy()
+    down, across = known.sum(axis=0), known.sum(axis=1)
+    if max(down.max(), across.max()) < _LEAST_GENES:
+        raise SitulabError(
+            f"{path} has no row or column with {_LEAST_GENES} of the section's genes, which are named like "
+            f"{', '.join(genes[:3])}. Use gene symbols of the same species, in the same letter case."
+        )
+    if across.max() > down.max():
+        # Of the columns that are not genes, the first with text names the types.
+        cells = cells.iloc[across.argmax() :]
+        words = _numbers(cells.iloc[1:]).isna().all() & ~known[across.argmax()]
+        others = np.flatnonzero(words if words.any() else ~known[across.argmax()])
+        if not len(others):
+            raise SitulabError(f"{path} has no column that names the types. Add one before the genes.")
+        cells = cells.iloc[:, [others[0] if words.any() else others[-1], *np.flatnonzero(known[across.argmax()])]].T
+        key = 0
+    else:
+        key = int(down.argmax())
+    table = cells.iloc[1:, key + 1 :].set_axis(cells.iloc[1:, key]).set_axis(cells.iloc[0, key + 1 :], axis=1)
+    return table[table.index.isin(genes)]
+
+
+def read_type_means(path: Path, genes: Sequence[str]) -> TypeMeans:
+    """The types' means over a section's genes."""
+    with reading(path, "a table of type means"):
+        table = _by_gene(path, read_cells(path), genes)
+    means = _numbers(table.set_axis(range(table.shape[1]), axis=1)).to_numpy(float).T
+    if not np.isfinite(means).all() or (means < 0).any():
+        kind, gene = np.argwhere(~(np.isfinite(means) & (means >= 0)))[0]
+        raise SitulabError(
+            f"{path} has {table.iat[gene, kind]!r} for {table.index[gene]} in {table.columns[kind]!r}. It must "
+            "hold mean counts, which are numbers from 0 up, and not scaled values."
+        )
+    for axis, noun in ((table.index, "gene"), (table.columns, "type")):
+        if axis.has_duplicates:
+            raise SitulabError(f"{path} has the {noun} {axis[axis.duplicated()][0]!r} twice. Keep one.")
+    if not 2 <= len(means) <= _MOST_TYPES:
+        raise SitulabError(f"{path} has {len(means)} types, and a map needs 2 to {_MOST_TYPES:,}.")
+    if "" in table.columns or _numbers(table.columns.to_frame()).mod(1).gt(0).any(axis=None):
+        raise SitulabError(f"{path} lacks the name of a type. Add a header that names each one.")
+    shared = pd.Index(genes).get_indexer(table.index)
+    return TypeMeans(list(table.columns), np.sort(shared), means[:, np.argsort(shared)])
