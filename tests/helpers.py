@@ -71,3 +71,17 @@ def contents(folder):
     """A digest of every file in a folder, other than locks."""
     files = (file for file in folder.rglob("*") if file.is_file() and file.parent.name != "locks")
     return {file.relative_to(folder): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+
+def typed_cells(n=1500, n_genes=40, seed=0):
+    """An AnnData of four clear types in bands, the last of them rare."""
+    import anndata
+    from scipy import sparse
+
+    rng = np.random.default_rng(seed)
+    xy = rng.uniform((100, -50), (700, 350), (n, 2))
+    kinds = np.where(rng.random(n) < 0.008, 3, (xy[:, 0] - 100) // 200).astype(int)
+    counts = rng.poisson(np.where(np.arange(n_genes) % 4 == kinds[:, None], 6, 0.3))
+    obs = pd.DataFrame({"kind": pd.Categorical.from_codes(kinds, list("ABCD"))}, [f"c{n - i}" for i in range(n)])
+    var = pd.DataFrame(index=[f"G{gene}" for gene in range(n_genes)])
+    return anndata.AnnData(sparse.csr_matrix(counts, dtype=np.float32), obs, var, obsm={"spatial": xy})

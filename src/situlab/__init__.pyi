@@ -1,3 +1,5 @@
+from .cells.cluster import Cluster as Cluster
+from .cells.umap import Umap as Umap
 from .engine.schedule import Compute as Compute
 from .export.tables import save_figure as save_figure
 from .export.tables import save_table as save_table
@@ -10,7 +12,11 @@ from .model.errors import SitulabError as SitulabError
 from .model.geometry import Box as Box
 from .model.monitor import Monitor as Monitor
 from .pipeline.cell_table import cell_table as cell_table
+from .pipeline.cells import analyse_cells as analyse_cells
+from .pipeline.cells import run_cells as run_cells
+from .pipeline.cells import take_sketch as take_sketch
 from .pipeline.classes import class_table as class_table
+from .pipeline.classes import marker_table as marker_table
 from .pipeline.classes import name_classes as name_classes
 from .pipeline.classes import signature_table as signature_table
 from .pipeline.demo import write_simulation as write_simulation
@@ -28,6 +34,7 @@ from .pipeline.recipe import load_recipe as load_recipe
 from .pipeline.recipe import recipe_for as recipe_for
 from .pipeline.recipe import run_recipe as run_recipe
 from .pipeline.recipe import run_sections as run_sections
+from .pipeline.reference_types import ReferenceTypes as ReferenceTypes
 from .pipeline.running import estimate_cost as estimate_cost
 from .pipeline.running import fit_method as fit_method
 from .pipeline.running import preview_method as preview_method
@@ -36,6 +43,9 @@ from .pipeline.scoring import score_segmentations as score_segmentations
 from .pipeline.scoring import verdict as verdict
 from .pipeline.sections import add_regions as add_regions
 from .pipeline.sections import compare_sections as compare_sections
+from .pipeline.sketching import compare_sketches as compare_sketches
+from .pipeline.sketching import map_sketch as map_sketch
+from .pipeline.sketching import paper_samplers as paper_samplers
 from .pipeline.sweeping import paper_grid as paper_grid
 from .pipeline.sweeping import propose_regions as propose_regions
 from .pipeline.sweeping import sweep as sweep
@@ -50,6 +60,7 @@ from .quality.maps import DensityMap as DensityMap
 from .quality.maps import DisagreementMap as DisagreementMap
 from .quality.maps import LowQualityMap as LowQualityMap
 from .quality.purity_map import PurityMap as PurityMap
+from .readers.cells import read_cells as read_cells
 from .segment.assign import Assign as Assign
 from .segment.bins import Bins as Bins
 from .segment.cellpose import Cellpose as Cellpose
@@ -58,6 +69,12 @@ from .segment.expand import Expand as Expand
 from .segment.nuclei import Nuclei as Nuclei
 from .segment.optimal import OptimalExpand as OptimalExpand
 from .segment.watershed import Watershed as Watershed
+from .simulate.layouts import simulate_layout as simulate_layout
+from .sketch.balanced import Balanced as Balanced
+from .sketch.geosketch import Geosketch as Geosketch
+from .sketch.leverage import Leverage as Leverage
+from .sketch.sampler import Uniform as Uniform
+from .sketch.scsampler import ScSampler as ScSampler
 from .store.maps import Map as Map
 from .store.segmentation import Segmentation as Segmentation
 from .store.workspace import Workspace as Workspace

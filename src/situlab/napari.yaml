@@ -15,6 +15,12 @@ contributions:
     - id: situlab.quality
       title: Score segmentations
       python_name: situlab.plugin.widgets.quality.widget:QualityWidget
+    - id: situlab.cells
+      title: Cluster and type cells
+      python_name: situlab.plugin.widgets.cells:CellsWidget
+    - id: situlab.sketch
+      title: Sketch cells
+      python_name: situlab.plugin.widgets.sketch:SketchWidget
     - id: situlab.export
       title: Export a result
       python_name: situlab.plugin.widgets.export:ExportWidget
@@ -39,12 +45,16 @@ contributions:
       display_name: Maps
     - command: situlab.quality
       display_name: Quality
+    - command: situlab.cells
+      display_name: Cells
+    - command: situlab.sketch
+      display_name: Sketch
     - command: situlab.export
       display_name: Export
   readers:
     - command: situlab.read
       accepts_directories: true
-      filename_patterns: ["*.xenium", "*.parquet", "*.pq", "*.csv", "*.tsv", "*.txt", "*.csv.gz", "*.tsv.gz", "*.txt.gz"]
+      filename_patterns: ["*.xenium", "*.h5ad", "*.parquet", "*.pq", "*.csv", "*.tsv", "*.txt", "*.csv.gz", "*.tsv.gz", "*.txt.gz"]
   writers:
     - command: situlab.write_tiff
       display_name: OME-TIFF labels

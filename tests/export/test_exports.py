@@ -27,8 +27,8 @@ def test_the_transcript_table_has_the_vendor_s_ids_and_our_labels(finished, tiss
 def test_a_map_is_written_as_its_value_at_each_transcript(finished, tmp_path):
     table = pd.read_parquet(export_result(finished, "assign-purity", tmp_path / "t.parquet", to="transcripts"))
     assert 0.8 < table.value.mean() < 1
-    with pytest.raises(SitulabError, match="cannot be written as `tiff`"):
-        export_result(finished, "assign-purity", tmp_path / "t.tif", to="tiff")
+    with pytest.raises(SitulabError, match="cannot be written as `h5ad`"):
+        export_result(finished, "assign-purity", tmp_path / "t.h5ad", to="h5ad")
 
 
 def test_a_gene_named_like_a_formula_stays_text_in_a_spreadsheet(tmp_path):

@@ -122,14 +122,14 @@ def test_multiresolution_smoothing_follows_its_definition():
     xy = np.column_stack(GRID.centres(*np.divmod(chosen, GRID.shape[1])))
     counts = np.array([np.bincount(bins.gene[bins.starts[b] : bins.starts[b + 1]], minlength=7) for b in chosen])
     operator = np.eye(len(xy))
-    for width in (3.1, 5.2, 7.3):
+    for width in (3.11, 5.22, 7.33):
         coarse, own = np.unique(xy // width, axis=0, return_inverse=True)
         distance = np.linalg.norm(xy[:, None] - (coarse + 0.5) * width, axis=2)
         weights = (np.abs(coarse[own][:, None] - coarse).sum(axis=2) <= 1) * (distance <= width) / (distance + 1e-5)
         operator += weights / weights.sum(axis=1, keepdims=True) @ np.eye(len(coarse))[own].T
     passing = operator @ counts.sum(axis=1) / 4 >= 8
     wanted = np.log1p(operator @ (counts * passing[:, None]))[passing]
-    rows = Multiresolution(bins, 7, 7.3, 8).rows(chosen)
+    rows = Multiresolution(bins, 7, 7.33, 8).rows(chosen)
     assert 0.2 < passing.mean() < 0.8
     assert np.array_equal(rows.totals >= 8, passing)
     assert rows.matrix(7).toarray()[passing] == pytest.approx(wanted / wanted.sum(axis=1, keepdims=True), abs=1e-3)

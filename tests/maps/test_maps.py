@@ -30,7 +30,9 @@ METHODS = [
 
 def true_types(work, folder):
     cell = pd.read_parquet(folder / "truth" / "transcripts.parquet").set_index("transcript_id").cell
-    return cell.loc[points_of(work).id].map(pd.read_csv(folder / "truth" / "cells.csv", index_col="cell").cell_type)
+    (file,) = (folder / "truth").glob("cells.*")
+    cells = pd.read_csv(file) if file.suffix == ".csv" else pd.read_parquet(file)
+    return cell.loc[points_of(work).id].map(cells.set_index("cell").cell_type.astype(str))
 
 
 def at_transcripts(work, made):
@@ -69,7 +71,11 @@ def test_a_reference_its_table_of_means_and_typed_cells_all_give_the_true_types(
 
     cells = anndata.read_h5ad(tissue / "reference.h5ad")
     cells.to_df().groupby(cells.obs.cell_type, observed=True).mean().to_csv(tmp_path / "means.csv")
-    sources = [{"reference": tissue / "reference.h5ad"}, {"reference": tmp_path / "means.csv"}, {"cells": "assign"}]
+    sources = [
+        {"reference": tissue / "reference.h5ad"},
+        {"reference": tmp_path / "means.csv"},
+        {"cells": "assign", "label_key": "cell_type"},
+    ]
     truth, found = true_types(work, tissue), []
     for number, source in enumerate(sources):
         made = situlab.run_map(work, situlab.Ssam(**source), str(number))

@@ -30,11 +30,19 @@ def model(qtbot):
     """The widgets on a viewer with no canvas."""
     from napari.components import ViewerModel
 
-    from situlab.plugin.widgets import export, maps, section, segment
+    from situlab.plugin.widgets import cells, export, maps, section, segment, sketch
     from situlab.plugin.widgets.quality import widget as quality
 
     viewer = ViewerModel()
-    kinds = (section.SectionWidget, segment.SegmentWidget, maps.MapsWidget, quality.QualityWidget, export.ExportWidget)
+    kinds = (
+        section.SectionWidget,
+        segment.SegmentWidget,
+        maps.MapsWidget,
+        quality.QualityWidget,
+        cells.CellsWidget,
+        sketch.SketchWidget,
+        export.ExportWidget,
+    )
     widgets = {kind.__name__.removesuffix("Widget"): kind(viewer) for kind in kinds}
     for widget in widgets.values():
         qtbot.addWidget(widget)

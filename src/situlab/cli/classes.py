@@ -1,7 +1,7 @@
-"""`situlab classes` and `situlab overlaps`, which read a map."""
+"""`situlab classes` and `situlab overlaps`, which read a result."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -14,39 +14,45 @@ def classes(
     work: Work,
     /,
     *,
-    name: Annotated[str, Parameter(name="--from", help="A map of classes.")],
+    name: Annotated[str, Parameter(name="--from", help="A map of classes, or clusters such as assign-cluster.")],
     reference: Annotated[Path | None, Parameter(help="Name the classes after an h5ad's types, or a table's.")] = None,
     cells: Annotated[str | None, Parameter(help="Name the classes after a segmentation's types.")] = None,
     label_key: LabelKey = None,
-    rename: Annotated[list[str] | None, Parameter(help="LABEL=NAME. Classes that get one name merge.")] = None,
+    rename: Annotated[
+        list[str] | None, Parameter(help="OLD=NEW, or for a map, LABEL=NEW. Classes that get one name merge.")
+    ] = None,
     reset: Annotated[bool, Parameter(help="First undo all naming and merging.")] = False,
-    signatures: Annotated[bool, Parameter(help="Give each gene's share in each class instead.")] = False,
+    table: Annotated[Literal["classes", "signatures", "markers"], Parameter(help="What to list.")] = "classes",
     json: Json = False,
     saving: Saving = NOWHERE,
 ) -> None:
-    """List, name and merge the classes of a map. The plot is a heat map of their genes."""
-    from situlab.pipeline.classes import class_table, name_classes, signature_table
+    """List, name and merge the classes of a map or of cells. The plot is a heat map of their genes."""
+    from situlab.pipeline.classes import class_table, marker_table, name_classes, signature_table
 
     saving.check()
     with progress() as monitor:
         opened = open_workspace(work, monitor)
         if reset:
             opened.reset_classes(name)
-        labels = {str(label): now for label, now in enumerate(opened[name].classes, 1)}
+        # A name comes before a label, since clusters are named by numbers from 0.
+        names = opened[name].classes
+        labels = {str(label): now for label, now in enumerate(names, 1) if opened[name].kind == "map"} | {
+            n: n for n in names
+        }
         if rename:
             pairs = [text.partition("=") for text in rename]
             if not all(equals for _, equals, _ in pairs):
-                raise SitulabError("Write each new name as LABEL=NAME, such as --rename 3=Tumour.")
+                raise SitulabError("Write each new name as OLD=NEW, such as --rename 3=Tumour.")
             opened.rename_classes(name, {labels.get(old.strip(), old.strip()): new for old, _, new in pairs})
         if reference or cells or label_key:
             name_classes(opened, name, reference, label_key, cells=cells, monitor=monitor)
-        shares = signature_table(opened, name)
-        table = shares if signatures else class_table(opened, name, monitor=monitor)
-    saving.save(table, plotted=shares)
+        tables: Any = {"classes": class_table, "signatures": signature_table, "markers": marker_table}
+        found = tables[table](opened, name, monitor=monitor)
+        saving.save(found, plotted=signature_table(opened, name, monitor=monitor))
     if json:
-        print_json(table.to_dict("index"))
+        print_json(found.to_dict("index") if found.index.is_unique else found.reset_index().to_dict("records"))
     else:
-        print(table.to_string(float_format="{:.3g}".format))
+        print(found.to_string(float_format="{:.3g}".format))
 
 
 def overlaps(

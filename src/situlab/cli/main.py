@@ -35,6 +35,10 @@ app = App(
 )
 app.command("situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace.")
 app.command("situlab.cli.maps:app", name="map", help="Map a section, and keep the result in its workspace.")
+app.command("situlab.cli.cells:app", name="cells", help="Cluster, type or embed cells.")
+app.command(
+    "situlab.cli.sketch:app", name="sketch", help="Choose a few cells that stand for all, or compare the ways to."
+)
 for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
 
@@ -59,6 +63,13 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
 
     results = {}
     with progress() as monitor:
+        if (
+            data != "demo"
+            and not workspace
+            and not is_workspace(Path(data))
+            and "counts" in find_source(data, input.options).vendor
+        ):
+            return _cell_info(Path(data), input.sample_key, json=json)
         if workspace or (data != "demo" and is_workspace(Path(data))):
             work = input.open(data, workspace, monitor)
             source, census = work.source, work.transcripts.census
@@ -71,6 +82,26 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
     else:
         listed = [f"Result: {name} ({kind})" for name, kind in results.items()]
         print(f"{source.name} ({source.format})", *summary_lines(source, census), *listed, sep="\n")
+    return None
+
+
+def _cell_info(path: Path, sample_key: str | None, *, json: bool) -> None:
+    from situlab.readers.annotated import as_cells
+    from situlab.readers.cells import read_cells
+
+    cells = as_cells(read_cells(path), sample_key)
+    if json:
+        print_json(
+            {
+                "name": path.stem,
+                "format": "cells",
+                "n_cells": len(cells),
+                "n_genes": len(cells.genes),
+                "notes": cells.notes,
+            }
+        )
+    else:
+        print(f"{path.stem}: {len(cells):,} cells of {len(cells.genes):,} genes", *cells.notes, sep="\n")
 
 
 @app.command
@@ -87,7 +118,7 @@ def run(
     input: Input = NO_INPUT,
     computing: Computing = LOCAL,
 ) -> None:
-    """Segment and score one section or several. By default: nuclei, then assignment. Run it again to resume."""
+    """Segment and score one section or several. By default: nuclei, assignment, scores and clusters."""
     from situlab.cli.segment import announce_cost
     from situlab.pipeline.recipe import load_recipe, run_sections
 
@@ -132,8 +163,9 @@ def export(
     /,
     *,
     name: Annotated[str, Parameter(name="--from", help="The result to write.")],
-    to: Annotated[str, Parameter(help="One of h5ad, transcripts, tiff, zarr and geojson.")],
+    to: Annotated[str, Parameter(help="One of h5ad, csv, transcripts, tiff, zarr and geojson.")],
     output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")],
+    column: Annotated[str | None, Parameter(help="For an image of cells: the column to show, not labels.")] = None,
     overwrite: Annotated[bool, Parameter(help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a result in another program's format."""
@@ -141,7 +173,13 @@ def export(
 
     with progress() as monitor:
         path = export_result(
-            open_workspace(work, monitor), name, output, to=to.lower(), overwrite=overwrite, monitor=monitor
+            open_workspace(work, monitor),
+            name,
+            output,
+            to=to.lower(),
+            column=column,
+            overwrite=overwrite,
+            monitor=monitor,
         )
     print(path)
 

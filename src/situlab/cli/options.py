@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from situlab.engine.schedule import Compute
     from situlab.store.workspace import Workspace
 
-DATA_HELP = "A Xenium folder, a folder with one table and at most one image, a table, a workspace, or `demo`."
+DATA_HELP = (
+    "A Xenium folder, a folder with one table and at most one image, a table, an h5ad file, a workspace, or `demo`."
+)
 
 Data = Annotated[str, Parameter(help=DATA_HELP)]
 Work = Annotated[Path, Parameter(help="A workspace folder.")]
@@ -43,15 +45,20 @@ class Input:
         The side of one image pixel in µm, if the files do not give it.
     units
         The unit of the table's coordinates, if its column names do not give it.
+    sample_key
+        An h5ad file's column of samples, or `none`. By default those with a usual name.
     """
 
     image: Path | None = None
     pixel_size: float | None = None
     units: Literal["um", "px"] | None = None
+    sample_key: str | None = None
 
     @property
     def options(self) -> OpenOptions:
-        return OpenOptions(image=self.image, pixel_size_um=self.pixel_size, units=self.units)
+        return OpenOptions(
+            image=self.image, pixel_size_um=self.pixel_size, units=self.units, sample_key=self.sample_key
+        )
 
     def open(
         self, data: str, workspace: Path | None, monitor: Monitor, compute: "Compute | None" = None

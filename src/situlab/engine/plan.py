@@ -9,13 +9,13 @@ from cachetools import LRUCache
 
 from situlab.engine.tiles import sample_boxes
 from situlab.model.geometry import Box
-from situlab.model.method import Method, Segmenter
+from situlab.model.method import Segmenter, TileMethod
 from situlab.model.monitor import Monitor
 from situlab.model.section import Section, Transcripts
 from situlab.model.window import Patch, Window
 from situlab.store.segmentation import Segmentation
 
-M = TypeVar("M", bound=Method)
+M = TypeVar("M", bound=TileMethod)
 
 _fits: LRUCache = LRUCache(32)
 _memos: LRUCache = LRUCache(200_000_000, lambda arrays: sum(array.nbytes for array in arrays))

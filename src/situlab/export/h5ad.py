@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pandas as pd
 
@@ -22,16 +23,29 @@ def _backdrop(image: Image) -> tuple[np.ndarray, float]:
     return np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2), image.pixel_um * 2**level
 
 
-def write_h5ad(
-    cells: Segmentation, path: Path, *, section: Section, annotations: list[Annotation], monitor: Monitor
-) -> None:
-    """Write raw counts, positions in µm, the annotations' columns, and the stain as a backdrop."""
+def save_h5ad(data: anndata.AnnData, path: Path) -> None:
+    # Text that was read with pandas's own string type is written back as it was.
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        data.write_h5ad(path)
+
+
+def as_anndata(
+    cells: Segmentation, section: Section, annotations: list[Annotation], monitor: Monitor
+) -> anndata.AnnData:
+    """Raw counts, positions, the annotations' columns, and the stain as a backdrop."""
     data = cells.cells(monitor)
     for annotation in annotations:
-        for name, column in annotation.table.items():
+        for name, column in annotation.columns.items():
             data.obs[name] = (
                 column.to_numpy() if column.dtype != "category" else column.array.remove_unused_categories()
             )
+        if annotation.provenance.origin.method == "umap":
+            data.obsm["X_umap"] = annotation.table.to_numpy()
+    provenance = cells.provenance.model_dump(mode="json", exclude={"details"})
+    unit = "µm" if cells.provenance.details.get("um_per_unit", 1) == 1 else "as given"
+    data.uns["situlab"] = {"spatial_unit": unit, "segmentation": cells.name, "provenance": json.dumps(provenance)}
+    if cells.given:
+        return data
     sample = section.name.replace("/", "_")
     data.obs["sample"] = pd.Categorical.from_codes(np.zeros(data.n_obs, int), pd.Index([sample], dtype=object))
     diameter_um = 2 * np.sqrt(np.median(data.obs["area_um2"]) / np.pi) if data.n_obs else 0
@@ -43,11 +57,4 @@ def write_h5ad(
         library["images"]["hires"], pixel_um = _backdrop(section.image)
         library["scalefactors"]["tissue_hires_scalef"] = 1 / pixel_um
     data.uns["spatial"] = {sample: library}
-    provenance = cells.provenance.model_dump(mode="json", exclude={"details"})
-    data.uns["situlab"] = {
-        "spatial_unit": "µm",
-        "segmentation": cells.name,
-        "provenance": json.dumps(provenance),
-    }
-    monitor.update("Writing cells")
-    data.write_h5ad(path)
+    return data

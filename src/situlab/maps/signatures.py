@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from situlab.numerics.communities import Communities, by_size
+from situlab.numerics.communities import by_size, find_communities
 
 _COMPONENTS = 40
 _NEIGHBOURS = 30
@@ -48,17 +48,23 @@ def _typical(members: np.ndarray) -> np.ndarray:
     return likeness >= min(_ALIKE, np.quantile(likeness, 0.2))
 
 
+def merge_alike(profiles: np.ndarray, limit: float) -> np.ndarray:
+    """A group for each profile, by single linkage of those that correlate above the limit."""
+    units = unit_rows(profiles)
+    return connected_components(units @ units.T > limit, directed=False)[1]
+
+
 def cluster_maxima(vectors: np.ndarray, *, resolution: float, merge_above: float, seed: int) -> np.ndarray:
     """The cluster of each normalised vector, numbered from 0 by size; or -1 for outliers and tiny clusters."""
     from sklearn.decomposition import PCA
 
     points = PCA(min(_COMPONENTS, *vectors.shape), random_state=seed).fit_transform(vectors)
-    found = Communities(shared_neighbours(points)).find("leiden", resolution, seed=seed)
+    found = find_communities(shared_neighbours(points), "leiden", resolution=resolution, seed=seed)[0]
     labels, n_large = np.full(len(found), -1), max(int((np.bincount(found) >= _LEAST_MEMBERS).sum()), 1)
     for cluster in range(n_large):
         members = np.flatnonzero(found == cluster)
         labels[members[_typical(vectors[members])]] = cluster
-    centres = unit_rows(np.array([vectors[labels == cluster].mean(axis=0) for cluster in range(n_large)]))
-    merged = connected_components(centres @ centres.T > merge_above, directed=False)[1]
+    centres = np.array([vectors[labels == cluster].mean(axis=0) for cluster in range(n_large)])
+    merged = merge_alike(centres, merge_above)
     labels[labels >= 0] = by_size(merged[labels[labels >= 0]])
     return labels

@@ -54,16 +54,10 @@ class Parameter:
 
 
 class Method(Record):
-    """Work that is fitted on a few windows of a section, and then applied to each tile."""
+    """A name and parameters."""
 
     name: ClassVar[str]
     title: ClassVar[str]
-    #: Whether the method reads the image, and so covers it, or else the transcripts.
-    reads_image: ClassVar[bool] = False
-    #: The parameters that `fit` depends on. A change to any other reuses the fit.
-    fit_uses: ClassVar[tuple[str, ...]] = ()
-    #: Whether one tile takes minutes on a CPU and uses all its cores, so that any run needs a forecast.
-    heavy: ClassVar[bool] = False
 
     @classmethod
     def summary(cls) -> str:
@@ -85,7 +79,7 @@ class Method(Record):
                     label,
                     help,
                     kind,
-                    field.default,
+                    None if field.is_required() else field.default,
                     extra["role"],
                     extra["advanced"],
                     choices,
@@ -100,6 +94,25 @@ class Method(Record):
         """The parameters that name a segmentation to build on."""
         return [parameter.name for parameter in cls.parameters() if parameter.role == "segmentation"]
 
+    def files(self) -> list[Path]:
+        """The files, other than the section's, that the result depends on."""
+        return []
+
+    def file_stamps(self) -> tuple[str, ...]:
+        """What changes when one of `files` does."""
+        return tuple(f"{(stat := file.stat()).st_size} bytes, {stat.st_mtime_ns}" for file in self.files())
+
+
+class TileMethod(Method):
+    """Work that is fitted on a few windows of a section, and then applied to each tile."""
+
+    #: Whether the method reads the image, and so covers it, or else the transcripts.
+    reads_image: ClassVar[bool] = False
+    #: The parameters that `fit` depends on. A change to any other reuses the fit.
+    fit_uses: ClassVar[tuple[str, ...]] = ()
+    #: Whether one tile takes minutes on a CPU and uses all its cores, so that any run needs a forecast.
+    heavy: ClassVar[bool] = False
+
     @abstractmethod
     def margin_um(self, model: Any) -> float:
         """How far beyond a box the method must see to be right inside it. `model` is None during the fit."""
@@ -110,14 +123,6 @@ class Method(Record):
             return blocks_in(section.image.grid.box)
         return section.transcripts.blocks
 
-    def files(self) -> list[Path]:
-        """The files, other than the section's, that the result depends on."""
-        return []
-
-    def file_stamps(self) -> tuple[str, ...]:
-        """What changes when one of `files` does."""
-        return tuple(f"{(stat := file.stat()).st_size} bytes, {stat.st_mtime_ns}" for file in self.files())
-
     def report(self, model: Any) -> list[str]:
         """What a user should know of the fit, as lines of text. They are kept with the result."""
         return []
@@ -127,7 +132,7 @@ class Method(Record):
         return None
 
 
-class Segmenter(Method):
+class Segmenter(TileMethod):
     """A method that makes a segmentation."""
 
     #: False if a cell's key can differ between two tiles, so that cells must be matched by position.
@@ -138,7 +143,7 @@ class Segmenter(Method):
         """Segment one window."""
 
 
-class Mapper(Method):
+class Mapper(TileMethod):
     """A method that makes a map of values or of classes."""
 
     if TYPE_CHECKING:

@@ -26,6 +26,7 @@ class OpenOptions(Record):
     units: Literal["um", "px"] | None = Field(
         None, description="The unit of the table's coordinates, if its column names do not give it."
     )
+    sample_key: str | None = Field(None, description="The column that tells an h5ad file's samples apart.")
 
 
 class TextLayout(Record):
@@ -66,7 +67,9 @@ class ImageFiles(Record):
 
 
 class Source(Record):
-    """A section's input. `vendor` holds the files with the vendor's shapes: masks, cells and nuclei."""
+    """A section's input. `vendor` holds the files with the vendor's shapes: masks, cells and nuclei; or for
+    cells that come without transcripts, their counts and positions.
+    """
 
     name: str
     path: Path

@@ -13,5 +13,5 @@ def cell_table(work: Workspace, cells: Segmentation) -> "pd.DataFrame":
     """A row for each cell, in label order: the segmentation's own columns, then those of its annotations."""
     table = cells.table.to_pandas()
     for annotation in work.annotations(cells):
-        table[list(annotation.table)] = annotation.table
+        table[list(annotation.table)] = annotation.columns
     return table

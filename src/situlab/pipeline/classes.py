@@ -1,4 +1,4 @@
-"""What the classes of a map are: their genes, their place in cells, and their names."""
+"""What the classes of a map or of cells are: their genes, their place in cells, and their names."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from situlab.cells.markers import find_markers
 from situlab.engine.tiles import sample_boxes
+from situlab.model.cells import Cells
 from situlab.model.errors import MissingAnswer, SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.section import Transcripts
-from situlab.numerics.cell_types import UNTYPED, type_cells
+from situlab.numerics.cell_types import UNTYPED, type_cells, type_means
 from situlab.numerics.markers import top_markers
 from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.cells import cells_of
 from situlab.pipeline.judging import nuclei_of
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.type_sources import known_types
 from situlab.store.maps import Map
+from situlab.store.results import Annotation, Result
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -27,23 +31,42 @@ _SAMPLE_TRANSCRIPTS = 3_000_000
 _TOP_GENES = 7
 
 
-def class_counts(work: Workspace, name: str) -> np.ndarray:
-    """The classes × genes numbers of transcripts."""
+def _classed_cells(work: Workspace, result: Annotation, monitor: Monitor) -> tuple[Cells, "pd.Categorical"]:
+    owner = next(
+        cells for cells in work.segmentations.values() if cells.id == result.provenance.origin.parents["cells"]
+    )
+    return cells_of(owner, monitor), result.columns.iloc[:, 0].array
+
+
+def class_counts(work: Workspace, name: str, monitor: Monitor) -> tuple[np.ndarray, list[str]]:
+    """The classes × genes numbers of transcripts, and the genes."""
     result = work[name]
-    if not isinstance(result, Map) or not result.classes:
-        raise SitulabError(f"The {result.kind} {name!r} has no classes. Name a map by `ssam` or `regions`.")
-    return result.counts()
+    if isinstance(result, Map) and result.classes:
+        return result.counts(), work.transcripts.genes
+    if isinstance(result, Annotation) and result.classes:
+        cells, classes = _classed_cells(work, result, monitor)
+        means, sizes = type_means(cells.counts, classes.codes, len(result.classes))
+        return means * sizes[:, None], cells.genes
+    known = ", ".join(name for name, other in work.results(Result).items() if other.classes) or "none yet"
+    raise SitulabError(f"The {result.kind} {name!r} has no classes. Those that have: {known}.")
 
 
-def signature_table(work: Workspace, name: str) -> "pd.DataFrame":
+def signature_table(work: Workspace, name: str, *, monitor: Monitor | None = None) -> "pd.DataFrame":
     """Genes × classes: each gene's share of a class's transcripts. `plot_table` draws it as a heat map."""
     import pandas as pd
 
-    counts = class_counts(work, name)
+    counts, genes = class_counts(work, name, monitor or Monitor())
     shares = counts.T / np.maximum(counts.sum(axis=1), 1e-12)
-    return pd.DataFrame(
-        shares, pd.Index(work.transcripts.genes, name="gene"), pd.Index(work[name].classes, name="class")
-    )
+    return pd.DataFrame(shares, pd.Index(genes, name="gene"), pd.Index(work[name].classes, name="class"))
+
+
+def marker_table(work: Workspace, name: str, *, n_genes: int = 10, monitor: Monitor | None = None) -> "pd.DataFrame":
+    """The top genes of each class of cells: Welch's t as `score`, the `log2_fold_change`, and the shares detected."""
+    if not isinstance(result := work[name], Annotation) or not result.classes:
+        raise SitulabError(
+            f"The {result.kind} {name!r} has no classes of cells. Name some clusters, such as assign-cluster."
+        )
+    return find_markers(*_classed_cells(work, result, monitor or Monitor()), n_genes)
 
 
 def describe_classes(classes: list[str], counts: np.ndarray, genes: list[str]) -> "pd.DataFrame":
@@ -77,15 +100,17 @@ def _sample(work: Workspace, monitor: Monitor) -> Iterator[Transcripts]:
 def class_table(
     work: Workspace, name: str, *, cells: str | None = None, monitor: Monitor | None = None
 ) -> "pd.DataFrame":
-    """A row for each class: its `label`, `n_transcripts` and `top_genes`.
+    """A row for each class: its `label`, `n_transcripts` and `top_genes`; and for cells, `n_cells`.
 
-    Where the section has nuclei, it adds `nuclear_fraction`, `in_cells_fraction`, the commonest `cell_type` and the
+    For a map, where there are nuclei, it adds `nuclear_fraction`, `in_cells_fraction`, the commonest `cell_type` and the
     `compartment`, from up to 3 million transcripts and the segmentation `cells`, by default the newest. A class is
     nuclear if most of it is in nuclei; extracellular if more of it is in no cell than in any one type; and else
     cytoplasmic. Without whole cells, the last two cannot be told apart, and both are "not nuclear".
     """
     monitor, result = monitor or Monitor(), work[name]
-    table = describe_classes(result.classes, class_counts(work, name), work.transcripts.genes)
+    table = describe_classes(result.classes, *class_counts(work, name, monitor))
+    if isinstance(result, Annotation):
+        table.insert(1, "n_cells", result.columns.iloc[:, 0].value_counts(sort=False).to_numpy())
     if not isinstance(result, Map) or not (nuclei := nuclei_of(work)):
         return table
     whole = segmentation_named(work, cells)
@@ -125,8 +150,9 @@ def name_classes(
     """
     import pandas as pd
 
-    counts, before = class_counts(work, name), work[name].classes
-    if not (known := known_types(work, reference, cells, label_key, monitor or Monitor())):
+    monitor = monitor or Monitor()
+    (counts, genes), before = class_counts(work, name, monitor), work[name].classes
+    if not (known := known_types(work, reference, cells, label_key, monitor, genes)):
         raise MissingAnswer("Naming needs known types. Name a reference or cells (--reference, --cells).")
     types, correlation = type_cells(sparse.csr_matrix(counts), known.genes, known.means)
     after = [old if kind == UNTYPED else known.types[kind] for old, kind in zip(before, types, strict=True)]

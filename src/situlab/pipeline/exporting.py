@@ -1,22 +1,26 @@
 """Writing a result in another program's format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from situlab.export.cell_columns import pixel_values
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Grid
 from situlab.model.monitor import Monitor
 from situlab.numerics.label_raster import draw_labels, label_grid
+from situlab.pipeline.cell_table import cell_table
 from situlab.store.files import atomic
 from situlab.store.maps import Map
-from situlab.store.results import Result
+from situlab.store.results import Annotation, Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
+    import anndata
+
     from situlab.export.labels import LabelImage
 
 
@@ -29,9 +33,12 @@ class Format:
     endings: tuple[str, ...]
 
 
-_IMAGE = "Cells as labels on the pixels of the stain, or a map on its own pixels."
+_IMAGE = "Cells on the pixels of the stain, as labels or a column's values; or a map on its own."
 FORMATS: dict[str, Format] = {
     "h5ad": Format("Cells × genes (h5ad)", "Raw counts, positions and cell types, for scanpy and squidpy.", (".h5ad",)),
+    "csv": Format(
+        "Cell table (CSV)", "A row for each cell, with its position, clusters, sketches and scores.", (".csv",)
+    ),
     "transcripts": Format(
         "Transcripts (Parquet or CSV)",
         "Every usable transcript, with its own id and its cell, class or value.",
@@ -51,11 +58,22 @@ def formats_for(result: Result) -> list[str]:
     """The formats that a result can be written in."""
     if isinstance(result, Map):
         return ["tiff", "zarr", "transcripts"] + ["geojson"] * bool(result.classes)
-    return list(FORMATS) if isinstance(result, Segmentation) else []
+    if isinstance(result, Annotation):
+        return ["csv", "h5ad", "tiff", "zarr"]
+    if isinstance(result, Segmentation):
+        return ["h5ad", "csv", "tiff", "zarr"] if result.given else list(FORMATS)
+    return []
 
 
-def label_image(work: Workspace, result: Segmentation | Map) -> "LabelImage":
-    """A segmentation's labels on the pixels of the section's image, or a map over the same extent."""
+def cell_data(work: Workspace, cells: Segmentation, monitor: Monitor) -> "anndata.AnnData":
+    """What the h5ad export holds."""
+    from situlab.export.h5ad import as_anndata
+
+    return as_anndata(cells, work.section, work.annotations(cells), monitor)
+
+
+def label_image(work: Workspace, result: Segmentation | Map, column: str | None = None) -> "LabelImage":
+    """A segmentation's labels on the pixels of the section's image, or a column's values; or a map, as far."""
     from situlab.export.labels import LabelImage
 
     grid = label_grid(work)
@@ -69,7 +87,16 @@ def label_image(work: Workspace, result: Segmentation | Map) -> "LabelImage":
         return result.read(part) if isinstance(result, Map) else draw_labels(result, part)
 
     dtype = np.float32 if isinstance(result, Map) and not result.classes else np.uint32
-    return LabelImage(result.name, grid, read, classes=result.classes, dtype=dtype)
+    calibrated = all(cells.calibrated for cells in work.segmentations.values())
+    image = LabelImage(result.name, grid, read, calibrated, result.classes, dtype)
+    if column is None or isinstance(result, Map):
+        return image
+    if column not in (table := cell_table(work, result)):
+        raise SitulabError(f"The cells of {result.name!r} have no column {column!r}. They have: {', '.join(table)}.")
+    values, classes = pixel_values(table[column])
+    return replace(
+        image, name=column, read=lambda *where: values[read(*where)], classes=classes, dtype=values.dtype.type
+    )
 
 
 def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None = None) -> None:
@@ -95,19 +122,28 @@ def export_result(
     path: str | Path,
     *,
     to: str,
+    column: str | None = None,
     overwrite: bool = False,
     monitor: Monitor | None = None,
 ) -> Path:
     """Write the segmentation or map `name` to `path`.
 
-    The file appears whole or not at all. `docs/formats.md` describes each format.
+    An image of cells holds the values of `column`, if one is named. An annotation, such as clusters or a sketch, is
+    written as its cells are, with its first column as that one. The file appears whole or not at all.
+    `docs/formats.md` describes each format.
     """
     monitor, path = monitor or Monitor(), Path(path).resolve()
     if to not in FORMATS:
         raise SitulabError(f"There is no format {to!r}. Choose one of: {', '.join(FORMATS)}.")
     result = work[name]
-    if to not in (possible := formats_for(result)) or not isinstance(result, Segmentation | Map):
-        mend = f"Choose one of: {', '.join(possible)}" if possible else "Name a segmentation or a map"
+    possible = formats_for(result)
+    if column and (isinstance(result, Map) or to not in ("tiff", "zarr")):
+        raise SitulabError("Only an image of cells takes a column. Leave it out.")
+    if isinstance(result, Annotation) and to in possible:
+        column, parent = column or result.table.columns[0], result.provenance.origin.parents["cells"]
+        result = next(cells for cells in work.segmentations.values() if cells.id == parent)
+    if to not in possible or not isinstance(result, Segmentation | Map):
+        mend = f"Choose one of: {', '.join(possible)}" if possible else "Name a segmentation, an annotation or a map"
         raise SitulabError(f"The {result.kind} {name!r} cannot be written as `{to}`. {mend}.")
     if to == "transcripts" and not len(work.transcripts):
         raise SitulabError("This section has no transcripts to write. Open it with its table.")
@@ -119,9 +155,15 @@ def export_result(
 
             write_transcripts(result, draft, monitor)
         elif to == "h5ad" and isinstance(result, Segmentation):
-            from situlab.export.h5ad import write_h5ad
+            from situlab.export.h5ad import save_h5ad
 
-            write_h5ad(result, draft, section=work.section, annotations=work.annotations(result), monitor=monitor)
+            save_h5ad(cell_data(work, result, monitor), draft)
+        elif to == "csv" and isinstance(result, Segmentation):
+            from situlab.export.tables import save_table
+
+            columns = [annotation.columns for annotation in work.annotations(result)]
+            table = result.own_columns().assign(**{name: part[name] for part in columns for name in part})
+            save_table(table.set_index("label"), draft)
         elif to == "geojson":
             from situlab.export.geojson import write_geojson
 
@@ -134,5 +176,5 @@ def export_result(
         else:
             from situlab.export.labels import write_tiff, write_zarr
 
-            (write_tiff if to == "tiff" else write_zarr)(label_image(work, result), draft, monitor)
+            (write_tiff if to == "tiff" else write_zarr)(label_image(work, result, column), draft, monitor)
     return path

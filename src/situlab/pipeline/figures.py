@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from situlab.export import plots
+from situlab.export.sketch_plots import plot_sketches
 from situlab.pipeline.scoring import main_score
 
 if TYPE_CHECKING:
@@ -11,7 +12,9 @@ if TYPE_CHECKING:
 
 
 def plot_table(table: "pd.DataFrame") -> "Figure | None":
-    """The figure of a table of scores, trials, cells, genes, sections or signatures. Other tables have none."""
+    """The figure of a table of scores, trials, cells, genes, sections, signatures or sketches. Other tables have none."""
+    if "rank_sum" in table:
+        return plot_sketches(table)
     if table.columns.name == "class":
         return plots.plot_signatures(table)
     if "exclusivity" in table:

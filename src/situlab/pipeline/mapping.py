@@ -48,7 +48,7 @@ def _source_key(work: Workspace, method: Ssam, _monitor: Monitor) -> tuple:
 def _signature_types(work: Workspace, method: Ssam, monitor: Monitor) -> TypeMeans | None:
     """Kept, since a preview asks at every pan, and a reference may take a minute to read."""
     cells = None if method.cells == NO_PARENT else method.cells
-    return known_types(work, method.reference, cells, method.label_key, monitor)
+    return known_types(work, method.reference, cells, method.label_key, monitor, work.transcripts.genes)
 
 
 def _prepare(work: Workspace, method: Mapper, monitor: Monitor) -> tuple[dict[str, Segmentation], Any, Origin]:

@@ -13,6 +13,7 @@ from situlab.model.monitor import Monitor
 from situlab.model.section import Image
 from situlab.model.source import OpenOptions, Source
 from situlab.pipeline.demo import DEMO, demo_reference, write_demo
+from situlab.pipeline.given_cells import import_cells
 from situlab.pipeline.vendor import import_vendor
 from situlab.readers.detect import describe
 from situlab.readers.table import read_transcripts
@@ -35,7 +36,9 @@ def default_workspace(source: Source) -> Path:
     return home_folder() / "workspaces" / f"{source.name[:60]}-{digest[:8]}"
 
 
-def _geometry(source: Source) -> tuple[float | None, float | None]:
+def _geometry(source: Source) -> tuple:
+    if "counts" in source.vendor:
+        return source.options.pixel_size_um, source.options.units, source.options.sample_key
     return source.image.pixel_um if source.image else None, source.table.um_per_unit if source.table else None
 
 
@@ -68,7 +71,7 @@ def _attach(work: Workspace, source: Source) -> Workspace:
             )
     if _geometry(source) != _geometry(old):
         raise SitulabError(
-            f"The workspace {work.path} was made with another pixel size or unit. Choose a new workspace."
+            f"The workspace {work.path} was made with another pixel size, unit or column of samples. Choose a new workspace."
         )
     dated = {
         role: fingerprint.model_copy(update={"modified_ns": files[role].stat().st_mtime_ns})
@@ -95,11 +98,16 @@ def create_workspace(source: Source, path: Path, monitor: Monitor) -> Workspace:
     return _attach(Workspace.create(path, source, index=index, monitor=monitor), source)
 
 
+def _import_given(work: Workspace, compute: Compute, monitor: Monitor) -> None:
+    import_cells(work, monitor)
+    import_vendor(work, compute=compute, monitor=monitor)
+
+
 def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> Workspace:
     existed = path.exists()
     work = create_workspace(source, path, monitor)
     try:
-        import_vendor(work, compute=compute, monitor=monitor)
+        _import_given(work, compute, monitor)
     except SitulabError:
         # A damaged vendor file will be copied again, and the workspace would then refuse it as changed.
         made = [cells for cells in work.segmentations.values() if cells.provenance.origin.method != "vendor"]
@@ -118,6 +126,7 @@ def open_section(
     image: str | Path | None = None,
     pixel_size_um: float | None = None,
     units: Literal["um", "px"] | None = None,
+    sample_key: str | None = None,
     compute: Compute | None = None,
     monitor: Monitor | None = None,
 ) -> Workspace:
@@ -127,16 +136,20 @@ def open_section(
     ----------
     data
         A Xenium output folder, a folder with one transcript table and at most one image, a table,
-        a workspace, or "demo".
+        a workspace, or "demo". An h5ad file, or Xenium's matrix and cell table alone, give the segmentation `cells`.
     workspace
         The folder for the index and the results; by default one under `home_folder()`. If it exists and
         its input has moved, it is pointed at `data`.
     image, pixel_size_um, units
         What the files do not say: the TIFF that goes with a table, the side of its pixels, and the unit of
         the table's coordinates. `MissingAnswer` is raised if one is needed.
+    sample_key
+        The column that tells an h5ad file's samples apart, or "none". By default those with a usual name.
     """
     compute, monitor = compute or Compute(), monitor or Monitor()
-    options = OpenOptions.model_validate({"image": image, "pixel_size_um": pixel_size_um, "units": units})
+    options = OpenOptions.model_validate(
+        {"image": image, "pixel_size_um": pixel_size_um, "units": units, "sample_key": sample_key}
+    )
     path = Path(workspace).resolve() if workspace else None
     if data != DEMO and is_workspace(Path(data)):
         work = Workspace(Path(data).resolve())
@@ -150,7 +163,7 @@ def open_section(
         path = path or default_workspace(source)
         work = _attach(Workspace(path), source) if is_workspace(path) else _create(source, path, compute, monitor)
     if not work.input_faults:
-        import_vendor(work, compute=compute, monitor=monitor)
+        _import_given(work, compute, monitor)
     if data == DEMO and not work.manifest.reference:
         work.amend(lambda _: {"reference": demo_reference(work.source.path)})
     return work

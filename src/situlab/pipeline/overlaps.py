@@ -13,6 +13,7 @@ from situlab.engine.plan import Plan, fit_plan, segment_box
 from situlab.engine.tiles import sample_boxes
 from situlab.maps.coherence import Coherence, worst_places
 from situlab.maps.neighbourhoods import type_in_3d
+from situlab.maps.signatures import merge_alike
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Box, Grid
 from situlab.model.method import Segmenter
@@ -20,11 +21,13 @@ from situlab.model.monitor import Monitor
 from situlab.model.reference import TypeMeans
 from situlab.model.results import Origin
 from situlab.model.section import Transcripts
+from situlab.numerics.markers import name_by_markers
+from situlab.numerics.partition import group_means
 from situlab.pipeline.assessing import derive
 from situlab.pipeline.judging import load_reference, nuclei_of
 from situlab.pipeline.mapping import segmentation_named
 from situlab.segment.bins import Bins
-from situlab.segment.mixture.profiles import learn_profiles, telling_genes
+from situlab.segment.mixture.profiles import learn_profiles
 from situlab.store.files import gather, write_table
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Table
@@ -129,8 +132,10 @@ def _learn_types(work: Workspace, monitor: Monitor) -> TypeMeans:
     counts = sparse.csr_array(sparse.vstack([bins.counts(points, len(genes)) for points, bins in islice(windows, 24)]))
     totals = counts.sum(axis=0) + 0.5
     profiles = learn_profiles(counts, totals / totals.sum(), n_types=8, smoothing=0, seed=0)
-    names = [f"{kind + 1}: {telling_genes(profiles, kind, genes)}" for kind in range(len(profiles.log_abundance))]
-    return TypeMeans(names, np.arange(len(genes)), (profiles.enrichment * profiles.frequency[:, None]).T)
+    means = (profiles.enrichment * profiles.frequency[:, None]).T
+    # Types that are much alike would speckle one cell with several colours.
+    means = group_means(means, alike := merge_alike(np.sqrt(means), 0.9), alike.max() + 1)
+    return TypeMeans(name_by_markers(means, genes), np.arange(len(genes)), means)
 
 
 def typed_transcripts(

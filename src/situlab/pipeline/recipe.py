@@ -1,4 +1,4 @@
-"""Recipes: a list of segmentations and maps, and how to score them, as a TOML file."""
+"""Recipes: a list of methods, and how to score their cells, as a TOML file."""
 
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 from pydantic import ValidationError
 
+from situlab.cells.cluster import Cluster
 from situlab.engine.schedule import Compute
+from situlab.model.cells import CellMethod
 from situlab.model.errors import Cancelled, SitulabError, explain, reading
 from situlab.model.method import NO_PARENT, Mapper, Method, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
+from situlab.pipeline.cells import run_cells
 from situlab.pipeline.judging import load_reference
 from situlab.pipeline.mapping import run_map
 from situlab.pipeline.opening import open_section
-from situlab.pipeline.registry import MAPPERS, SEGMENTERS
+from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
 from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.pipeline.vendor import VENDOR_NUCLEI
@@ -30,7 +33,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The methods of each kind of table, in the order that the kinds run.
-_TABLES: dict[str, Mapping[str, type[Method]]] = {"segment": SEGMENTERS, "map": MAPPERS}
+_TABLES: dict[str, Mapping[str, type[Method]]] = {
+    "segment": SEGMENTERS,
+    "cells": CELL_METHODS,
+    "sketch": SAMPLERS,
+    "map": MAPPERS,
+}
 
 
 @dataclass(frozen=True)
@@ -51,16 +59,16 @@ class Recipe:
 
 
 def default_recipe(work: Workspace) -> Recipe:
-    """Assignment, from the vendor's nuclei or else detected ones, or from none if the section has no image."""
+    """Assignment, from the vendor's nuclei or else detected ones, or from none if there is no image; and clusters."""
     has_nuclei = work.source.image or {VENDOR_NUCLEI, "nuclei"} & work.segmentations.keys()
-    return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT)})
+    return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT), Cluster.column: Cluster()})
 
 
 def _parse_step(table: str, values: dict[str, Any], folder: Path) -> tuple[str, Method]:
     method, kinds = str(values.pop("method", "")).strip().lower(), _TABLES[table]
     if method not in kinds:
         raise SitulabError(f"Each [[{table}]] needs a method, one of: {', '.join(kinds)}. Found {method!r}.")
-    name = str(values.pop("name", method))
+    name = str(values.pop("name", getattr(kinds[method], "column", method)))
     if unknown := values.keys() - kinds[method].model_fields.keys():
         known = ", ".join(kinds[method].model_fields)
         raise SitulabError(f"`{method}` has no parameter {min(unknown)!r}. It has: {known}.")
@@ -149,10 +157,13 @@ def run_recipe(
             run_method(work, method, name, replace=replace, compute=compute, monitor=monitor)
     # Scoring comes before the other steps, which may use the types that it gives.
     scores = pd.DataFrame()
-    if work.segmentations:
+    last = next((name for name, method in reversed(recipe.steps.items()) if isinstance(method, Segmenter)), None)
+    if last or (work.segmentations and len(work.transcripts)):
         scores = score_segmentations(work, reference, label_key, compute=compute, monitor=monitor)
     for name, method in recipe.steps.items():
-        if isinstance(method, Mapper):
+        if isinstance(method, CellMethod):
+            run_cells(work, method, last, name, replace=replace, monitor=monitor)
+        elif isinstance(method, Mapper):
             run_map(work, method, name, replace=replace, compute=compute, monitor=monitor)
     return scores
 

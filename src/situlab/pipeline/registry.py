@@ -1,10 +1,14 @@
 """The methods, by name, in the order that forms and help pages list them."""
 
+from situlab.cells.cluster import Cluster
+from situlab.cells.umap import Umap
 from situlab.maps.coherence import Coherence
 from situlab.maps.regions import Points2Regions
 from situlab.maps.ssam import Ssam
+from situlab.model.cells import CellMethod
 from situlab.model.method import Mapper, Segmenter
 from situlab.pipeline.importing import Import
+from situlab.pipeline.reference_types import ReferenceTypes
 from situlab.quality.maps import AssignedMap, ControlMap, DensityMap, DisagreementMap, LowQualityMap
 from situlab.quality.purity_map import PurityMap
 from situlab.segment.assign import Assign
@@ -15,6 +19,11 @@ from situlab.segment.expand import Expand
 from situlab.segment.nuclei import Nuclei
 from situlab.segment.optimal import OptimalExpand
 from situlab.segment.watershed import Watershed
+from situlab.sketch.balanced import Balanced
+from situlab.sketch.geosketch import Geosketch
+from situlab.sketch.leverage import Leverage
+from situlab.sketch.sampler import Sampler, Uniform
+from situlab.sketch.scsampler import ScSampler
 
 SEGMENTERS: dict[str, type[Segmenter]] = {
     method.name: method
@@ -25,3 +34,7 @@ QUALITY_MAPPERS: dict[str, type[Mapper]] = {
     method.name: method for method in (PurityMap, AssignedMap, DisagreementMap, DensityMap, LowQualityMap, ControlMap)
 }
 MAPPERS = FREE_MAPPERS | QUALITY_MAPPERS
+CELL_METHODS: dict[str, type[CellMethod]] = {method.name: method for method in (Cluster, ReferenceTypes, Umap)}
+SAMPLERS: dict[str, type[Sampler]] = {
+    method.name: method for method in (Balanced, Uniform, Leverage, Geosketch, ScSampler)
+}

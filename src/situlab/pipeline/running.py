@@ -11,7 +11,7 @@ from situlab.engine.segmenting import write_segmentation
 from situlab.engine.tiles import Tiling, sample_boxes
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import BLOCK_UM, Box
-from situlab.model.method import NO_PARENT, Mapper, Method, Segmenter
+from situlab.model.method import NO_PARENT, Mapper, Segmenter, TileMethod
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.model.section import Transcripts
@@ -22,14 +22,14 @@ from situlab.segment.nuclei import Nuclei
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
-M = TypeVar("M", bound=Method)
+M = TypeVar("M", bound=TileMethod)
 
 # Labels and confidences in the tiles and again in the result, and outlines.
 _BYTES_PER_TRANSCRIPT = 18
 _HEAVY_OVERLAP = 1.5
 
 
-def _check_input(work: Workspace, method: Method) -> None:
+def _check_input(work: Workspace, method: TileMethod) -> None:
     if not method.reads_image:
         if not len(work.transcripts) and not method.files():
             raise SitulabError(f"`{method.name}` needs transcripts, and this section has none. Open it with its table.")
@@ -40,7 +40,7 @@ def _check_input(work: Workspace, method: Method) -> None:
         )
 
 
-def _choose_parents(work: Workspace, method: Method) -> dict[str, Segmentation | Nuclei]:
+def _choose_parents(work: Workspace, method: TileMethod) -> dict[str, Segmentation | Nuclei]:
     """Each parent that a method has: a stored segmentation, or the nuclei that are still to be detected."""
     parents: dict[str, Segmentation | Nuclei] = {}
     for role in method.parent_roles():
@@ -66,13 +66,13 @@ def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
     """Fit a method. Parents that are not stored will be computed just where they are needed."""
     _check_input(work, method)
     parents: dict[str, Segmentation | Plan[Any]] = {
-        role: plan_method(work, parent, monitor) if isinstance(parent, Method) else parent
+        role: plan_method(work, parent, monitor) if isinstance(parent, TileMethod) else parent
         for role, parent in _choose_parents(work, method).items()
     }
     return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor)
 
 
-def fit_method(work: Workspace, method: Method, *, monitor: Monitor | None = None) -> Any:
+def fit_method(work: Workspace, method: TileMethod, *, monitor: Monitor | None = None) -> Any:
     """What a method learns from the section, such as the curves of `OptimalExpand`. Nothing is stored."""
     monitor = monitor or Monitor()
     return (plan_map(work, method, monitor) if isinstance(method, Mapper) else plan_method(work, method, monitor)).model
@@ -97,7 +97,7 @@ def run_method(
     _check_input(work, method)
     parents = {}
     for role, parent in _choose_parents(work, method).items():
-        if isinstance(parent, Method):
+        if isinstance(parent, TileMethod):
             work.check_name(name, Origin(method=method.name), replace=replace)
             parent = run_method(work, parent, compute=compute, monitor=monitor)
         parents[role] = parent

@@ -32,7 +32,7 @@ def transfer_types(
     )
     if not holder:
         raise SitulabError(f"The cells of {source!r} have no classes named {column!r}. Score the workspace first.")
-    classes = holder.table[column].cat
+    classes = holder.columns[column].cat
     names = sorted(classes.categories)
     codes = np.append(0, classes.reorder_categories(names).cat.codes.astype(int) + 1)
 
@@ -48,5 +48,9 @@ def transfer_types(
         write_table(folder / "table.arrow", pa.table({"transferred_type": named, "transfer_certainty": certainty}))
         return {}
 
-    origin = Origin(method="transfer", parameters={"column": column}, parents={"cells": taker.id, "types": holder.id})
+    origin = Origin(
+        method="transfer",
+        parameters={"column": column, "names": holder.renamed},
+        parents={"cells": taker.id, "types": holder.id},
+    )
     return derive(work, Annotation, f"{target[:80]}-transfer", origin, build=build, monitor=monitor)

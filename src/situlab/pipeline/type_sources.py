@@ -53,7 +53,12 @@ def types_of_cells(work: Workspace, cells: Segmentation, column: str | None, mon
 
 
 def known_types(
-    work: Workspace, reference: str | Path | None, cells: str | None, label_key: str | None, monitor: Monitor
+    work: Workspace,
+    reference: str | Path | None,
+    cells: str | None,
+    label_key: str | None,
+    monitor: Monitor,
+    genes: Sequence[str],
 ) -> TypeMeans | None:
     """The types of a file or of a segmentation, or None if neither is named."""
     if reference and cells:
@@ -61,9 +66,7 @@ def known_types(
     if reference:
         monitor.update("Reading the reference")
         path, last = Path(reference).expanduser().resolve(), work.manifest.reference
-        return types_in_file(
-            path, label_key or (last.label_key if last and last.path == path else None), work.transcripts.genes
-        )
+        return types_in_file(path, label_key or (last.label_key if last and last.path == path else None), genes)
     if cells:
         return types_of_cells(work, work.get(cells, Segmentation), label_key, monitor)
     if label_key:

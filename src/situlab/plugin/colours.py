@@ -1,8 +1,12 @@
 """The colours of genes and classes."""
 
 import colorsys
+from collections.abc import Collection
 
 import numpy as np
+from napari.utils.colormaps import DirectLabelColormap
+
+from situlab.store.results import Result
 
 # Bright on black, and the first few far apart for the colour-blind too.
 _DISTINCT = [
@@ -26,3 +30,14 @@ def palette(n_colours: int) -> np.ndarray:
     chosen = [[int(colour[i : i + 2], 16) / 255 for i in (1, 3, 5)] for colour in _DISTINCT]
     more = (colorsys.hsv_to_rgb(n * 0.618034 % 1, (0.9, 0.55, 0.72)[n % 3], 1) for n in range(n_colours - len(chosen)))
     return np.array([*chosen, *more], np.float32)[:n_colours]
+
+
+def class_colours(result: Result) -> np.ndarray:
+    """Each class's RGB, which stays when others are renamed or merged."""
+    return palette(len(result.first_classes))[np.unique(result.class_numbers[1:], return_index=True)[1]]
+
+
+def class_colormap(colours: np.ndarray, lit: Collection[int] = ()) -> DirectLabelColormap:
+    """Colours for the labels from 1. If some are `lit`, the others are dimmed."""
+    table = {label: np.append(rgb, 1 if label in lit or not lit else 0.12) for label, rgb in enumerate(colours, 1)}
+    return DirectLabelColormap(color_dict=table | {0: "transparent", None: "transparent"})

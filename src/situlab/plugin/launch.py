@@ -12,7 +12,7 @@ from situlab.model.source import OpenOptions
 if TYPE_CHECKING:
     import napari
 
-WIDGETS = ("Section", "Segment", "Maps", "Quality", "Export")
+WIDGETS = ("Section", "Segment", "Maps", "Quality", "Cells", "Sketch", "Export")
 _DOCK_WIDTH = 360
 
 

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
-from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
+from napari.utils.colormaps import Colormap, CyclicLabelColormap
 
+from situlab.export.cell_columns import pixel_values
 from situlab.model.geometry import Grid
 from situlab.model.section import Image, Plane
 from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
-from situlab.plugin.colours import palette
+from situlab.plugin.colours import class_colormap, palette
 from situlab.plugin.frame import placement, pyramid
 from situlab.plugin.picture import overview
 from situlab.store.segmentation import Segmentation
@@ -111,29 +112,29 @@ def cells_layer(work: Workspace, cells: Segmentation) -> LayerData:
 
 
 def colouring_layer(
-    work: Workspace, cells: Segmentation, values: "pd.Series"
+    work: Workspace, cells: Segmentation, values: "pd.Series", colours: np.ndarray | None = None
 ) -> tuple[LayerData, dict[str, np.ndarray]]:
     """Cells filled by a column, and the colour of each class if it has classes.
 
     Each tile is looked up in a table, since a napari colour map with an entry for each cell takes seconds.
     """
-    legend = {}
+    (lookup, classes), legend = pixel_values(values), {}
     style: dict[str, Any] = {"name": f"{cells.name}: {values.name}", "opacity": 0.75}
-    if values.dtype.kind in "iuf":
-        lookup = np.append(np.nan, values).astype(np.float32)
+    if lookup.dtype == np.float32:
         known = lookup[np.isfinite(lookup)]
         low, high = np.quantile(known, [0.01, 0.99]) if len(known) else (0, 1)
-        style |= {"colormap": "viridis", "contrast_limits": (low, high if high > low else low + 1)}
+        high = high if high > low else known.max(initial=low + 1e-6)
+        style |= {"colormap": "viridis", "contrast_limits": (low, high)}
+        if "_minus_" in str(values.name):
+            style |= {
+                "colormap": Colormap(["#313695", "#dddddd", "#d7191c"], name="difference"),
+                "contrast_limits": (-max(-low, high), max(-low, high)),
+            }
     else:
-        classes = values.astype("category").cat
         # Past the last colour, classes take the first ones again.
-        lookup = np.append(0, np.where(classes.codes < 0, 0, classes.codes.astype(int) % _MOST_CLASSES + 1)).astype(
-            np.uint8
-        )
-        colours = palette(min(len(classes.categories), _MOST_CLASSES))
-        legend = dict(zip(map(str, classes.categories), colours, strict=False))
-        table = {number + 1: np.append(colour, 1) for number, colour in enumerate(colours)}
-        style["colormap"] = DirectLabelColormap(color_dict=table | {0: "transparent", None: "transparent"})
+        lookup = np.where(lookup > 0, (lookup - 1) % _MOST_CLASSES + 1, 0).astype(np.uint8)
+        colours = (palette(min(len(classes), _MOST_CLASSES)) if colours is None else colours)[:_MOST_CLASSES]
+        legend, style["colormap"] = dict(zip(classes, colours, strict=False)), class_colormap(colours)
     data, settings = pyramid(display_grid(work), lookup.dtype, lambda grid: lookup[_labels(cells, grid)])
     kind = "image" if lookup.dtype == np.float32 else "labels"
     return LayerData(data, settings | style | tag("colouring", cells.id, bar="shown"), kind), legend

@@ -1,33 +1,21 @@
 """The layers that show a map, stored or previewed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from napari.utils.colormaps import Colormap, DirectLabelColormap
+from napari.utils.colormaps import Colormap
 
 from situlab.model.geometry import Grid
 from situlab.model.method import Mapper
 from situlab.pipeline.mapping import MapPreview
-from situlab.plugin.colours import palette
+from situlab.plugin.colours import class_colormap, class_colours, palette
 from situlab.plugin.frame import placement, pyramid
 from situlab.plugin.layers import LayerData, tag
 from situlab.store.maps import Map
-from situlab.store.results import Result
 from situlab.store.workspace import Workspace
 
 _BAD_TO_GOOD = ["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"]
-
-
-def class_colours(result: Result) -> np.ndarray:
-    """Each class's RGB, which stays when others are renamed or merged."""
-    return palette(len(result.first_classes))[np.unique(result.class_numbers[1:], return_index=True)[1]]
-
-
-def class_colormap(colours: np.ndarray, lit: Collection[int] = ()) -> DirectLabelColormap:
-    """Colours for the labels from 1. If some are `lit`, the others are dimmed."""
-    table = {label: np.append(rgb, 1 if label in lit or not lit else 0.12) for label, rgb in enumerate(colours, 1)}
-    return DirectLabelColormap(color_dict=table | {0: "transparent", None: "transparent"})
 
 
 def _value_style(good: str, limits: tuple[float, float]) -> dict[str, Any]:

@@ -13,11 +13,12 @@ from situlab.pipeline.assessing import assessment_of, typing_of
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.plugin import layers
+from situlab.plugin.colours import class_colours
 from situlab.plugin.frame import look_at
 from situlab.plugin.map_layers import map_layers
 from situlab.plugin.transcripts import TranscriptView
 from situlab.store.maps import Map
-from situlab.store.results import Result
+from situlab.store.results import Annotation, Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -54,6 +55,7 @@ class Session(QObject):
         self.shown: Segmentation | None = None
         self.table: pd.DataFrame | None = None
         self.column: str | None = None
+        self.painted: str | None = None
         self.legend: dict[str, np.ndarray] = {}
         self.map_method: str | None = "purity"
         self.pinned: Map | None = None
@@ -71,7 +73,7 @@ class Session(QObject):
 
     def close(self) -> None:
         """Let go of the section, and remove its layers."""
-        self.work = self.shown = self.table = self.column = self.pinned = self._drawn = None
+        self.work = self.shown = self.table = self.column = self.painted = self.pinned = self._drawn = None
         self.legend = {}
         self._settle.stop()
         self.transcripts.attach(None)
@@ -101,8 +103,13 @@ class Session(QObject):
         self.transcripts.attach(work.transcripts)
         if not work.section.image:
             look_at(self.viewer, work.section.bounds)
+        cells = segmentation_named(work, None) if work.segmentations else None
+        if cells and cells.given:  # Nothing else would show.
+            classed = cell_table(work, cells).select_dtypes("category")
+            self.column = next((name for name in classed if classed[name].nunique() > 1), "n_transcripts")
+            self.viewer.canvas.overlays.scale_bar.visible = cells.calibrated
         self.opened.emit()
-        self.update_results(segmentation_named(work, None).name if work.segmentations else None)
+        self.update_results(cells.name if cells else None)
 
     def update_results(self, show: str | None = None) -> None:
         """Catch up with the workspace, and show the named segmentation or else the current one."""
@@ -131,12 +138,31 @@ class Session(QObject):
 
     def colour_by(self, column: str | None) -> None:
         """Fill the cells that are showing by a column of their table."""
+        self.column, self.painted = column, None
+        self._fill(self.table[column] if self.table is not None and column in self.table else None)
+
+    def paint(self, name: str, values: np.ndarray) -> None:
+        """Fill them by values that are not stored, such as a gene's counts, until the next `colour_by`."""
+        import pandas as pd
+
+        if self.shown and len(values) == self.shown.n_cells:
+            self.painted = name
+            self._fill(pd.Series(values, name=name))
+
+    def _fill(self, values: "pd.Series | None") -> None:
         self.remove("colouring")
-        self.column, self.legend = column, {}
-        if self.work and self.shown and self.table is not None and column in self.table:
-            content, self.legend = layers.colouring_layer(self.work, self.shown, self.table[column])
+        self.legend = {}
+        if self.work and self.shown and values is not None:
+            owner = None if self.painted else self.annotation()
+            colours = class_colours(owner) if owner and owner.classes else None
+            content, self.legend = layers.colouring_layer(self.work, self.shown, values, colours)
             layers.add(self.viewer, content)
         self.shown_changed.emit()
+
+    def annotation(self) -> Annotation | None:
+        """The annotation whose first column colours the cells."""
+        kept = self.work.annotations(self.shown) if self.work and self.shown else []
+        return next((annotation for annotation in kept if annotation.table.columns[0] == self.column), None)
 
     def show_map(self, method: str | None) -> Map | None:
         """Overlay the newest map by a method, of the cells that are showing; and return it, if there is one.
@@ -201,6 +227,8 @@ class Session(QObject):
                 cell = self.table.iloc[label - 1]
                 facts = [f"cell {cell.get('cell_id', label)}", f"{cell['n_transcripts']:,.0f} transcripts"]
                 facts += [cell["cell_type"]] if isinstance(cell.get("cell_type"), str) else []
+                if self.column != "cell_type" and isinstance(cell.get(self.column), str):
+                    facts.append(f"{self.column} {cell[self.column]}")
                 lines.append(f"{self.shown.name}: {', '.join(facts)}")
         if self.pinned and (value := self.pinned.at(np.array([x]), np.array([y]))[0]) and np.isfinite(value):
             classes = self.pinned.classes

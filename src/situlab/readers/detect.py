@@ -5,6 +5,7 @@ from pathlib import Path
 from situlab.model.errors import MissingAnswer, SitulabError
 from situlab.model.source import OpenOptions, Source
 from situlab.readers import xenium
+from situlab.readers.cells import cell_files
 from situlab.readers.images import describe_tiff, is_tiff, join_channels
 from situlab.readers.table import describe_table, holds_transcripts, is_table
 
@@ -12,8 +13,12 @@ from situlab.readers.table import describe_table, holds_transcripts, is_table
 def recognises(path: Path) -> bool:
     """Whether a path looks like a section. Only names and headers are read."""
     if not path.is_dir():
-        return path.name == xenium.MANIFEST or (is_table(path) and holds_transcripts(path))
-    return xenium.is_bundle(path) or any(is_table(file) and holds_transcripts(file) for file in path.iterdir())
+        return path.name == xenium.MANIFEST or bool(cell_files(path)) or (is_table(path) and holds_transcripts(path))
+    return (
+        xenium.is_bundle(path)
+        or bool(cell_files(path))
+        or any(is_table(file) and holds_transcripts(file) for file in path.iterdir())
+    )
 
 
 def describe(path: Path, options: OpenOptions) -> Source:
@@ -25,6 +30,19 @@ def describe(path: Path, options: OpenOptions) -> Source:
         raise SitulabError(f"{path} does not exist. Check the path.")
     if path.name == xenium.MANIFEST:
         path = path.parent
+    if not (path.is_dir() and xenium.has_tissue(path)) and (files := cell_files(path)):
+        if options.image:
+            raise SitulabError(f"{path} holds cells without transcripts, which take no image. Leave it out.")
+        name = files["counts"].parent.name if "positions" in files else path.stem
+        return Source(
+            name=name,
+            path=path,
+            format="cells",
+            options=options,
+            vendor=files,
+            pixel_size_um=options.pixel_size_um,
+            pixel_size_from="you" if options.pixel_size_um else None,
+        )
     if path.is_dir():
         if (path / "experiment.spatial").exists():
             raise SitulabError(
@@ -39,7 +57,9 @@ def describe(path: Path, options: OpenOptions) -> Source:
         return _describe_plain(path, path, options.image, options)
     if is_tiff(path):
         return _describe_plain(path, None, path, options)
-    raise SitulabError(f"{path} is not a section. Give a Xenium output folder, or a transcript table (Parquet or CSV).")
+    raise SitulabError(
+        f"{path} is not a section. Give a Xenium output folder, a transcript table (Parquet or CSV), or an h5ad file."
+    )
 
 
 def _find_files(folder: Path, options: OpenOptions) -> tuple[Path | None, Path | None]:

@@ -35,7 +35,7 @@ _ROLES = {
 }
 _REQUIRED = ("x", "y", "gene")
 # Anchored and case-sensitive, so that NEGR1 and NANOG stay genes.
-_CONTROLS = (
+CONTROLS = (
     r"^(NegControlProbe|NegControlCodeword|UnassignedCodeword|DeprecatedCodeword|Intergenic_Region|antisense|BLANK)_"
     r"|^(Blank-|NegPrb|FalseCode|Negative|SystemControl)\d+$"
 )
@@ -159,7 +159,7 @@ def _normalise(batch: pa.RecordBatch, table: TableFile, first_row: int) -> pa.Re
     genes = as_words(column("gene"))
     out = {axis: as_numbers(column(axis), table.um_per_unit) for axis in "xyz" if axis in table.columns}
     out["gene"] = genes
-    out["control"] = ~as_flags(column("is_gene")) if "is_gene" in table.columns else _matching(genes, _CONTROLS)
+    out["control"] = ~as_flags(column("is_gene")) if "is_gene" in table.columns else _matching(genes, CONTROLS)
     if "id" in table.columns:
         out["id"] = _as_ids(column("id"), table)
     else:

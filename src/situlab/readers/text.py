@@ -64,7 +64,7 @@ def read_text(path: Path, layout: TextLayout, types: dict[str, pa.DataType]) -> 
         )
 
 
-def read_cells(path: Path) -> "pd.DataFrame":
+def read_whole(path: Path) -> "pd.DataFrame":
     """A small table as trimmed text, from its header down, without its empty rows and columns."""
     import pandas as pd
 
@@ -83,3 +83,10 @@ def read_cells(path: Path) -> "pd.DataFrame":
         rows[0].insert(0, "")
     cells = pd.DataFrame(rows).fillna("")
     return cells.loc[:, (cells != "").any()]
+
+
+def as_numbers(cells: "pd.DataFrame") -> "pd.DataFrame":
+    """Text as numbers with a decimal point or comma, or else NaN."""
+    import pandas as pd
+
+    return cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))

@@ -8,14 +8,10 @@ import pandas as pd
 
 from situlab.model.errors import SitulabError, reading
 from situlab.model.reference import TypeMeans
-from situlab.readers.text import read_cells
+from situlab.readers.text import as_numbers, read_whole
 
 _LEAST_GENES = 3
 _MOST_TYPES = 1000
-
-
-def _numbers(cells: pd.DataFrame) -> pd.DataFrame:
-    return cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
 
 
 def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFrame:
@@ -28,13 +24,14 @@ def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFr
             f"{', '.join(genes[:3])}. Use gene symbols of the same species, in the same letter case."
         )
     if across.max() > down.max():
-        # Of the columns that are not genes, the first with text names the types.
-        cells = cells.iloc[across.argmax() :]
-        words = _numbers(cells.iloc[1:]).isna().all() & ~known[across.argmax()]
-        others = np.flatnonzero(words if words.any() else ~known[across.argmax()])
-        if not len(others):
+        # Of the columns that are not genes, the first with text names the types, or else the first of all.
+        cells, is_gene = cells.iloc[across.argmax() :], known[across.argmax()]
+        words = as_numbers(cells.iloc[1:]).isna().any().to_numpy()
+        if not len(others := sorted(np.flatnonzero(~is_gene), key=lambda column: not words[column])) or (
+            others[0] and not words[others[0]]
+        ):
             raise SitulabError(f"{path} has no column that names the types. Add one before the genes.")
-        cells = cells.iloc[:, [others[0] if words.any() else others[-1], *np.flatnonzero(known[across.argmax()])]].T
+        cells = cells.iloc[:, [others[0], *np.flatnonzero(is_gene)]].T
         key = 0
     else:
         key = int(down.argmax())
@@ -45,8 +42,8 @@ def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFr
 def read_type_means(path: Path, genes: Sequence[str]) -> TypeMeans:
     """The types' means over a section's genes."""
     with reading(path, "a table of type means"):
-        table = _by_gene(path, read_cells(path), genes)
-    means = _numbers(table.set_axis(range(table.shape[1]), axis=1)).to_numpy(float).T
+        table = _by_gene(path, read_whole(path), genes)
+    means = as_numbers(table.set_axis(range(table.shape[1]), axis=1)).to_numpy(float).T
     if not np.isfinite(means).all() or (means < 0).any():
         kind, gene = np.argwhere(~(np.isfinite(means) & (means >= 0)))[0]
         raise SitulabError(
@@ -58,7 +55,7 @@ def read_type_means(path: Path, genes: Sequence[str]) -> TypeMeans:
             raise SitulabError(f"{path} has the {noun} {axis[axis.duplicated()][0]!r} twice. Keep one.")
     if not 2 <= len(means) <= _MOST_TYPES:
         raise SitulabError(f"{path} has {len(means)} types, and a map needs 2 to {_MOST_TYPES:,}.")
-    if "" in table.columns or _numbers(table.columns.to_frame()).mod(1).gt(0).any(axis=None):
+    if "" in table.columns or as_numbers(table.columns.to_frame()).mod(1).gt(0).any(axis=None):
         raise SitulabError(f"{path} lacks the name of a type. Add a header that names each one.")
     shared = pd.Index(genes).get_indexer(table.index)
     return TypeMeans(list(table.columns), np.sort(shared), means[:, np.argsort(shared)])

@@ -31,6 +31,11 @@ def is_bundle(folder: Path) -> bool:
     return any((folder / mark).exists() for mark in marks) or any(boundaries)
 
 
+def has_tissue(folder: Path) -> bool:
+    """Whether a folder has transcripts or an image, and not just cells."""
+    return bool(_find_table(folder, "transcripts")) or any(folder.glob("morphology*"))
+
+
 def _channel_number(path: Path) -> int | None:
     match = re.match(r"(?:morphology_focus_|ch)(\d{4})", path.name)
     return int(match[1]) if match else None

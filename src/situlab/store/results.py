@@ -87,3 +87,14 @@ class Annotation(Table):
     """A row for each cell of the segmentation that is its parent `cells`, in label order."""
 
     kind: ClassVar[Kind] = "annotation"
+
+    @property
+    def columns(self) -> "pd.DataFrame":
+        """`table`, with the present names of the classes in its first column."""
+        import pandas as pd
+
+        if not self.renamed:
+            return self.table
+        first = self.table.iloc[:, 0]
+        codes = self.class_numbers.astype(int)[first.cat.codes.astype(int) + 1] - 1
+        return self.table.assign(**{first.name: pd.Categorical.from_codes(codes, pd.Index(self.classes, dtype=object))})

@@ -19,6 +19,7 @@ from situlab.store.results import Result
 
 if TYPE_CHECKING:
     import anndata
+    import pandas as pd
 
 _EDGES = ("x0", "y0", "x1", "y1")
 
@@ -60,6 +61,25 @@ class Segmentation(Result):
     def assigned_fraction(self) -> float:
         """The share of the usable transcripts that are in a cell."""
         return self.provenance.details["n_assigned"] / max(len(self.transcripts), 1)
+
+    @property
+    def given(self) -> bool:
+        """Whether the cells came with their counts, and without transcripts."""
+        return "genes" in self.provenance.details
+
+    @property
+    def genes(self) -> list[str]:
+        return self.provenance.details["genes"] if self.given else self.transcripts.genes
+
+    @property
+    def calibrated(self) -> bool:
+        """False if the cells came in an unknown unit, so that `x_um` and `y_um` are only where they are drawn."""
+        return bool(self.provenance.details.get("um_per_unit", 1))
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each cell's (x, y): in µm, or for cells that were given, as they were."""
+        return np.column_stack([self.table[axis + ("_given" if self.given else "_um")].to_numpy() for axis in "xy"])
 
     def __getstate__(self) -> dict:
         # A cluster's workers read the table themselves, if they need it.
@@ -106,6 +126,10 @@ class Segmentation(Result):
 
     def counts(self, monitor: Monitor | None = None) -> sparse.csr_matrix:
         """The cells × genes matrix, counted from the transcripts' labels."""
+        if self.given:
+            genes, counts = (column.combine_chunks() for column in read_table(self.folder / "counts.arrow").columns)
+            parts = (counts.values.to_numpy(), genes.values.to_numpy(), genes.offsets.to_numpy())
+            return sparse.csr_matrix(parts, shape=(self.n_cells, len(self.genes)), copy=True)
         runs = list(self.transcripts.runs())
 
         def sweep(turn: int, cursor: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> None:
@@ -127,16 +151,21 @@ class Segmentation(Result):
         matrix.sum_duplicates()
         return matrix
 
+    def own_columns(self) -> "pd.DataFrame":
+        """`table`, without the columns that only say how given cells are drawn."""
+        drawn = ["x_um", "y_um", "area_um2", "sample_number"] if self.given else []
+        table = self.table.to_pandas().drop(columns=drawn)
+        return table.rename(columns={f"{name} (given)": name for name in drawn})
+
     def cells(self, monitor: Monitor | None = None) -> "anndata.AnnData":
-        """The cells as AnnData: raw counts in `X`, and (x, y) in µm in `obsm["spatial"]`.
+        """The cells as AnnData: raw counts in `X`, and their `positions` in `obsm["spatial"]`.
 
         The vendor's cells are named by the vendor's ids, and all others by their labels.
         """
         import anndata
         import pandas as pd
 
-        obs = self.table.to_pandas()
+        obs = self.own_columns()
         obs.index = pd.Index(obs["cell_id" if "cell_id" in obs else "label"].astype(str).to_numpy(), dtype=object)
-        var = pd.DataFrame(index=pd.Index(self.transcripts.genes, dtype=object))
-        spatial = obs[["x_um", "y_um"]].to_numpy(float)
-        return anndata.AnnData(self.counts(monitor), obs=obs, var=var, obsm={"spatial": spatial})
+        var = pd.DataFrame(index=pd.Index(self.genes, dtype=object))
+        return anndata.AnnData(self.counts(monitor), obs=obs, var=var, obsm={"spatial": self.positions.astype(float)})

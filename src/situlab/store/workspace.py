@@ -7,7 +7,7 @@ the files that it points to are on disk; so a crash at any moment leaves every l
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -142,6 +142,9 @@ class Workspace:
     def section(self) -> Section:
         files, points = self.source.image, self.transcripts.census.bounds
         boxes: list[Box] = [box for box in (files.grid.box if files else None, points) if box]
+        if not boxes:  # Cells without transcripts.
+            edges = next(iter(self.segmentations.values())).outline_boxes
+            boxes = [Box(*edges[:, :2].min(axis=0).tolist(), *edges[:, 2:].max(axis=0).tolist())]
         image = open_image(files) if files and not self.image_fault else None
         return Section(self.source.name, boxes[0].union(boxes[-1]), image, self.transcripts)
 
@@ -200,9 +203,9 @@ class Workspace:
         self.amend(lambda manifest: {"class_names": manifest.class_names | {self[name].id: {}}})
         self.results(Result)
 
-    def free_name(self, stem: str) -> str:
-        """`stem`, or the first of stem-2, stem-3… that no result has."""
-        names = self.manifest.names
+    def free_name(self, stem: str, among: Collection[str] | None = None) -> str:
+        """`stem`, or the first of stem-2, stem-3… that no result has, or that is not `among` some."""
+        names = self.manifest.names if among is None else among
         return next(n for n in [stem, *(f"{stem}-{i + 2}" for i in range(len(names)))] if n not in names)
 
     def check_name(self, name: str, origin: Origin, *, replace: bool) -> Result | None:

@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
 
 from situlab.model.monitor import Monitor
 from situlab.pipeline.classes import class_table, name_classes, signature_table
-from situlab.plugin.map_layers import class_colours
+from situlab.plugin.colours import class_colours
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, swatch, text_label, tip
 from situlab.plugin.widgets.table_dialog import TableDialog
 from situlab.readers.reference import label_columns
@@ -50,12 +50,8 @@ class ClassList(QWidget):
         self.name_button = button("Name", self._name)
         self.merge_button = button("Merge", self._merge, "Make the selected classes one. Ctrl-click selects several.")
         self.reset_button = button("Reset", self._reset, "Undo all naming and merging.")
-        self.heat_button = button(
-            "Heat map…", lambda: self._show("Genes of the classes", lambda w, n, _: signature_table(w, n))
-        )
-        self.table_button = button(
-            "Table…", lambda: self._show("Classes", lambda w, n, m: class_table(w, n, monitor=m))
-        )
+        self.heat_button = button("Heat map…", lambda: self.show_table("Genes of the classes", signature_table))
+        self.table_button = button("Table…", lambda: self.show_table("Classes", class_table))
         self._tools = [
             row(self.merge_button, self.reset_button, self.heat_button, self.table_button),
             form({"Name after": row(self.source, self.name_button)}),
@@ -77,7 +73,7 @@ class ClassList(QWidget):
             name, known = result.name, work.manifest.reference
             sources: list[tuple[str, Any]] = [(known.path.name, (known.path, known.label_key, None))] if known else []
             sources += [
-                ("a reference or table…", None),
+                ("a reference or table…", ""),
                 *((f"cells of {n}", (None, None, n)) for n in work.segmentations),
             ]
             self.source.offer(sources)
@@ -175,10 +171,10 @@ class ClassList(QWidget):
             else:
                 name(path, None)
 
-    def _show(self, title: str, job: Callable[[Workspace, str, Monitor], "pd.DataFrame"]) -> None:
+    def show_table(self, title: str, job: Callable[..., "pd.DataFrame"]) -> None:
         def show(table: "pd.DataFrame") -> None:
             self.dialog = TableDialog(title, table, self)
             self.dialog.show()
 
         if (work := self.session.work) and (result := self.result):
-            self.reader.start(lambda monitor: job(work, result.name, monitor), show)
+            self.reader.start(lambda monitor: job(work, result.name, monitor=monitor), show)

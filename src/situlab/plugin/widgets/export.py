@@ -41,7 +41,7 @@ class ExportWidget(WorkPanel):
     def _on_shown(self) -> None:
         results = self.session.work.results(Result) if self.session.work else {}
         self.result.offer((name, name) for name, result in results.items() if formats_for(result))
-        if showing := self.session.pinned or self.session.shown:
+        if showing := self.session.pinned or self.session.annotation() or self.session.shown:
             self.result.choose(showing.name)
         self._on_result()
 

@@ -14,8 +14,8 @@ from situlab.pipeline.classes import describe_classes
 from situlab.pipeline.mapping import MapPreview, preview_map, run_map
 from situlab.pipeline.registry import FREE_MAPPERS
 from situlab.plugin import layers
-from situlab.plugin.colours import palette
-from situlab.plugin.map_layers import class_colormap, class_colours, preview_layers
+from situlab.plugin.colours import class_colormap, class_colours, palette
+from situlab.plugin.map_layers import preview_layers
 from situlab.plugin.widgets.classes import ClassList
 from situlab.plugin.widgets.overlaps import OverlapList
 from situlab.plugin.widgets.panel import Choice, column, form, row, tip

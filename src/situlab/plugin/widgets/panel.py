@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 from napari.components import ViewerModel
@@ -22,9 +23,14 @@ from qtpy.QtWidgets import (
 )
 
 from situlab.model.errors import Cancelled
-from situlab.model.monitor import Progress
+from situlab.model.monitor import Monitor, Progress
 from situlab.plugin.runner import Runner
 from situlab.plugin.session import session_of
+from situlab.store.results import Annotation
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+T = TypeVar("T")
 
 
 def text_label(text: str = "", *, style: str = "") -> QLabel:
@@ -58,7 +64,7 @@ def row(*widgets: QWidget) -> QWidget:
     layout = QHBoxLayout(made)
     layout.setContentsMargins(0, 0, 0, 0)
     for widget in widgets:
-        layout.addWidget(widget, 0 if isinstance(widget, QPushButton) else 1)
+        layout.addWidget(widget, 0 if isinstance(widget, QPushButton | QLabel) else 1)
     return made
 
 
@@ -192,3 +198,44 @@ class WorkPanel(Panel):
         self.status.say("")
         self._hint.setVisible(not self.session.work)
         self.body.setEnabled(bool(self.session.work))
+
+
+class CellsPanel(WorkPanel):
+    """A widget that works on the cells that are showing."""
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__(viewer)
+        self.cells = Choice()
+        self.stack(form({"Cells": self.cells}))
+        self.cells.activated.connect(lambda: self.session.show_cells(self.cells.currentData()))
+        self.session.shown_changed.connect(self.on_shown)
+
+    def on_opened(self) -> None:
+        super().on_opened()
+        self.on_shown()
+
+    def on_shown(self) -> None:
+        work, shown = self.session.work, self.session.shown
+        self.cells.offer([("no cells", None), *((name, name) for name in (work.segmentations if work else ()))])
+        self.cells.choose(shown.name if shown else None)
+
+    def annotations(self) -> list[Annotation]:
+        work, shown = self.session.work, self.session.shown
+        return work.annotations(shown) if work and shown else []
+
+    def free_column(self, stem: str) -> str:
+        work, table = self.session.work, self.session.table
+        return work.free_name(stem, list(table)) if work and table is not None else stem
+
+    def start(self, job: Callable[[Workspace, Segmentation, Monitor], T], done: Callable[[T], object]) -> None:
+        if (work := self.session.work) and (shown := self.session.shown):
+            self.runner.start(lambda monitor: job(work, shown, monitor), done)
+        else:
+            self.status.say("Choose some cells first. If there are none, segment the section.", problem=True)
+
+    def show_column(self, kept: Annotation) -> None:
+        """Colour the cells by a new annotation, in place of any map."""
+        self.session.column = kept.table.columns[0]
+        self.session.pin_map(None)
+        self.session.update_results()
+        self.status.say(" ".join([f"Kept as “{self.session.column}”.", *kept.report]))

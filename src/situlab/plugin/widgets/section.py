@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QLineEdit, QListWidget, QListWidgetItem
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCompleter, QDoubleSpinBox, QFileDialog, QLineEdit, QListWidget, QListWidgetItem
 from superqt import QCollapsible
 
 from situlab.model.errors import MissingAnswer
 from situlab.model.geometry import Box
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
+from situlab.pipeline.cells import cells_of
 from situlab.pipeline.demo import DEMO
 from situlab.pipeline.opening import find_image, open_section, summary_lines
 from situlab.plugin import layers
@@ -17,8 +19,8 @@ from situlab.plugin.widgets.genes import GeneList
 from situlab.plugin.widgets.panel import Choice, Panel, button, form, heading, row, swatch, text_label, tip
 from situlab.store.workspace import Workspace
 
-_NOT_FOR_COLOURING = ("label", "cell_id", "nucleus", "x_um", "y_um")
-_WELCOME = "Open a Xenium output folder, a workspace or a transcript table, or drop one on the viewer."
+_NOT_FOR_COLOURING = ("label", "cell_id", "nucleus", "x_um", "y_um", "x_given", "y_given", "sample_number")
+_WELCOME = "Open a Xenium output folder, a workspace, a transcript table or an h5ad file, or drop one on the viewer."
 
 
 class SectionWidget(Panel):
@@ -52,17 +54,20 @@ class SectionWidget(Panel):
         self.summary = text_label(_WELCOME)
         self.genes = GeneList(self.session.transcripts)
         self.cells, self.colouring = Choice(), Choice()
+        self.gene = QLineEdit(placeholderText="Type a gene", toolTip=tip("Colour the cells by its counts."))
+        self.gene.setCompleter(QCompleter([], self.gene, caseSensitivity=Qt.CaseSensitivity.CaseInsensitive))
+        self._counter = self.new_runner()
         self.legend = QListWidget(uniformItemSizes=True, maximumHeight=120)
         self.legend.setStyleSheet(self.genes.list.styleSheet())
         self._contents = [
             heading("Genes"),
             self.genes,
             heading("Cells"),
-            form({"Show": self.cells, "Colour by": self.colouring}),
+            form({"Show": self.cells, "Colour by": self.colouring, "Or by gene": self.gene}),
         ]
         openers = row(
             button("Open folder…", self._pick_folder),
-            button("Open table…", self._pick_table),
+            button("Open file…", self._pick_table),
             self.demo_button,
         )
         self.stack(openers, self.details, self.status, self.summary, *self._contents, self.legend)
@@ -71,6 +76,7 @@ class SectionWidget(Panel):
 
         self.cells.activated.connect(lambda: self.session.show_cells(self.cells.currentData()))
         self.colouring.activated.connect(lambda: self.session.colour_by(self.colouring.currentData()))
+        self.gene.returnPressed.connect(self._colour_by_gene)
         self.runner.failed.connect(self._on_failure)
         self.session.opened.connect(self._on_opened)
         self.session.shown_changed.connect(self._on_shown)
@@ -129,8 +135,8 @@ class SectionWidget(Panel):
             self.open(folder)
 
     def _pick_table(self) -> None:
-        kinds = "Transcript tables (*.parquet *.pq *.csv *.tsv *.txt *.gz)"
-        if table := QFileDialog.getOpenFileName(self, "Open a transcript table", filter=kinds)[0]:
+        kinds = "Transcripts or cells (*.parquet *.pq *.csv *.tsv *.txt *.gz *.h5ad)"
+        if table := QFileDialog.getOpenFileName(self, "Open transcripts or cells", filter=kinds)[0]:
             self.open(table)
 
     def _pick_image(self) -> None:
@@ -149,11 +155,28 @@ class SectionWidget(Panel):
     def _on_opened(self) -> None:
         work = self.session.work
         lines = [work.source.name, *summary_lines(work.source, work.transcripts.census)] if work else [_WELCOME]
+        lines += [
+            line for cells in (work.segmentations.values() if work else ()) if cells.given for line in cells.report
+        ]
         self.summary.setText("\n".join(lines))
         self.summary.setToolTip(tip(f"Results are kept in {work.path}") if work else "")
         self.genes.fill()
         for widget in self._contents:
             widget.setVisible(bool(work))
+        for widget in self._contents[:2]:
+            widget.setVisible(bool(work and len(work.transcripts)))
+
+    def _colour_by_gene(self) -> None:
+        if not (cells := self.session.shown) or not (typed := self.gene.text().strip()):
+            return
+        matches = [name for name in cells.genes if name.casefold() == typed.casefold()]
+        self.status.say("" if matches else f"These cells have no gene {typed}.", problem=True)
+        if matches:
+            gene = typed if typed in matches else matches[0]
+            self._counter.start(
+                lambda monitor: cells_of(cells, monitor).counts[:, cells.genes.index(gene)].toarray().ravel(),
+                lambda counts: self.session.paint(gene, counts) if cells is self.session.shown else None,
+            )
 
     def _on_shown(self) -> None:
         session = self.session
@@ -165,8 +188,10 @@ class SectionWidget(Panel):
         )
         self.cells.choose(session.shown.name if session.shown else None)
         columns = [] if session.table is None else [name for name in session.table if name not in _NOT_FOR_COLOURING]
-        self.colouring.offer([("outlines only", None), *((name, name) for name in columns)])
-        self.colouring.choose(session.column)
+        passing = [(session.painted, "")] if session.painted else []
+        self.colouring.offer([("outlines only", None), *((name, name) for name in columns), *passing])
+        self.colouring.choose("" if passing else session.column)
+        self.gene.completer().model().setStringList(session.shown.genes if session.shown else [])
         self.legend.clear()
         for name, colour in session.legend.items():
             self.legend.addItem(QListWidgetItem(swatch(colour), name))

@@ -1,0 +1,1 @@
+"""Methods on cells: clusters, markers and embeddings."""

@@ -1,0 +1,103 @@
+"""Clusters of cells."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from situlab.cells.features import Features, GraphMethod
+from situlab.model.cells import Cells, Findings
+from situlab.model.method import parameter
+from situlab.model.monitor import Monitor
+from situlab.numerics.communities import by_size, find_communities
+from situlab.numerics.neighbours import nearest_among
+
+_MOST_WHOLE, _AUTOMATIC_SKETCH = 250_000, 100_000
+_VOTERS = 15
+_LEAST_CELLS = 3
+
+
+def extend_labels(
+    features: Features, among: np.ndarray, labels: np.ndarray, monitor: Monitor
+) -> tuple[np.ndarray, np.ndarray]:
+    """For every cell, the commonest label of its 15 nearest `among` some, and that label's share of the votes."""
+    axes, (n_cells, _), n_labels = features.leading_axes(among), features.matrix.shape, labels.max() + 1
+    known, found, shares = axes.project(features.matrix[among]), np.zeros(n_cells, int), np.zeros(n_cells, np.float32)
+    for start in range(0, n_cells, 8192):
+        monitor.update("Extending the clusters", start, n_cells)
+        span = slice(start, start + 8192)
+        nearest = labels[nearest_among(axes.project(features.matrix[span]), known, _VOTERS, monitor.check)]
+        keys = nearest + n_labels * np.arange(len(nearest))[:, None]
+        votes = np.bincount(keys.ravel(), minlength=n_labels * len(nearest)).reshape(-1, n_labels)
+        found[span], shares[span] = votes.argmax(axis=1), votes.max(axis=1) / nearest.shape[1]
+    return found, shares
+
+
+class Cluster(GraphMethod):
+    """Cluster the cells by their counts.
+
+    The defaults are the best workflow of Marco Salas et al. 2025: scale each cell to 100, take the logarithm,
+    standardise each gene, keep all components, link 16 neighbours with UMAP's weights, and run Louvain. Clusters
+    are numbered from 0 by size, and cells that fail the filter have none. Beyond 20,000 cells, a few neighbours
+    are missed.
+
+    Through a sketch, only the sketch is clustered. Every cell then takes the commonest cluster of its 15 nearest
+    sketch cells in 50 components, and `cluster_confidence` is that cluster's share of them.
+    """
+
+    name: ClassVar[str] = "cluster"
+    title: ClassVar[str] = "Cluster"
+    column: ClassVar[str] = "cluster"
+
+    resolution: float = parameter(1.0, "Resolution", "Higher gives more clusters.", ge=0.01, le=50)
+    n_clusters: int | None = parameter(
+        None, "Or clusters", "Search for the resolution that gives this many.", ge=2, le=500
+    )
+    algorithm: Literal["louvain", "leiden"] = parameter("louvain", "Algorithm", "How communities are found.")
+    sketch_fraction: float | None = parameter(
+        None,
+        "Through a sketch of",
+        "Cluster this share of the cells, and extend it to all. By default all cells, or 100,000 of over 250,000.",
+        ge=0.01,
+        le=1,
+    )
+    sampler: Literal["balanced", "uniform", "leverage", "geosketch", "scsampler"] = parameter(
+        "balanced", "Sampler", "What makes that sketch.", advanced=True
+    )
+
+    def fraction(self, n_cells: int) -> float:
+        """The share of the cells that is clustered."""
+        return self.sketch_fraction or (1 if n_cells <= _MOST_WHOLE else _AUTOMATIC_SKETCH / n_cells)
+
+    def apply(self, cells: Cells, monitor: Monitor, sketch: np.ndarray | None = None) -> Findings:
+        """`sketch` says for each cell whether it is in the sketch, if there is one."""
+        import pandas as pd
+
+        rows, codes = self.passing(cells), np.full(len(cells), -1)
+        filtered = f"{len(cells) - len(rows):,} cells with under {self.min_counts:g} counts or {self.min_genes} genes have none."
+        among = np.arange(len(rows)) if sketch is None else np.flatnonzero(sketch[rows])
+        if len(among) < _LEAST_CELLS:
+            table = pd.DataFrame({self.column: pd.Categorical.from_codes(codes, pd.Index([], dtype=object))})
+            return Findings(table, [f"No clusters, since only {len(among)} cells can be clustered.", filtered])
+        features = self.features(cells, monitor)
+        graph, columns = self.graph(features.points(slice(None) if sketch is None else among), monitor), {}
+        monitor.update("Clustering")
+        labels, resolution = find_communities(
+            graph,
+            self.algorithm,
+            seed=self.seed,
+            resolution=self.resolution,
+            n_wanted=self.n_clusters,
+            check=monitor.check,
+        )
+        if sketch is not None:
+            confidence = columns[f"{self.column}_confidence"] = np.full(len(cells), np.nan, np.float32)
+            labels, confidence[rows] = extend_labels(features, among, labels, monitor)
+        codes[rows] = by_size(labels)
+        names = pd.Index([str(number) for number in range(codes.max() + 1)], dtype=object)
+        report = [f"{len(names)} clusters, by {self.algorithm.title()} at resolution {resolution:.3g} on {features}."]
+        report += [f"No resolution gave {self.n_clusters}."] * bool(self.n_clusters and self.n_clusters != len(names))
+        report += [f"They were found in a {self.sampler} sketch of {len(among):,} cells, and extended."] * (
+            sketch is not None
+        )
+        report += [filtered] * (len(rows) < len(cells))
+        return Findings(pd.DataFrame({self.column: pd.Categorical.from_codes(codes, names), **columns}), report)

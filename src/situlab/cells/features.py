@@ -1,0 +1,108 @@
+"""From counts to the points that cells are compared as."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from situlab.model.cells import CellMethod, Cells
+from situlab.model.method import parameter
+from situlab.model.monitor import Monitor
+from situlab.numerics.expression import Axes, moments, normalise, principal_axes
+from situlab.numerics.neighbours import nearest_neighbours, umap_graph
+
+_MOST_WHOLE_GENES = 1000
+_USUAL_COMPONENTS = 50
+
+
+class Features(NamedTuple):
+    """The `rows` of the cells that pass the filter, their normalised `matrix`, and how that becomes points.
+
+    Genes are centred on `mean` and multiplied by `weight`, and then projected if there are `axes`.
+    """
+
+    rows: np.ndarray
+    matrix: sparse.csr_matrix
+    mean: np.ndarray
+    weight: np.ndarray
+    axes: Axes | None
+
+    def points(self, which: np.ndarray | slice) -> np.ndarray:
+        if self.axes:
+            return self.axes.project(self.matrix[which])
+        points = self.matrix[which].toarray()
+        points -= self.mean.astype(np.float32)
+        points *= self.weight.astype(np.float32)
+        return points
+
+    def leading_axes(self, among: np.ndarray) -> Axes:
+        """The first 50 components, in which other cells are matched with some."""
+        if self.axes:
+            return self.axes._replace(loadings=self.axes.loadings[:, :_USUAL_COMPONENTS])
+        return principal_axes(self.matrix[among], _USUAL_COMPONENTS, weight=self.weight)
+
+    def __str__(self) -> str:
+        return f"{self.axes.loadings.shape[1] if self.axes else 'all'} components of {self.matrix.shape[1]:,} genes"
+
+
+def variable_genes(mean: np.ndarray, variance: np.ndarray, n_genes: int) -> np.ndarray:
+    """The genes whose log dispersion is highest for their mean, among 20 bins, as Seurat first chose them."""
+    import pandas as pd
+
+    dispersion = pd.Series(np.log(np.where(variance > 0, variance, np.nan) / np.maximum(mean, 1e-12)))
+    bins = dispersion.groupby(pd.cut(np.log1p(mean), 20), observed=True)
+    standard = ((dispersion - bins.transform("mean")) / bins.transform("std")).fillna(1).where(variance > 0)
+    return np.sort(np.argsort(-standard.fillna(-np.inf).to_numpy(), kind="stable")[:n_genes])
+
+
+class GraphMethod(CellMethod):
+    """A method on the cells' neighbour graph. The defaults are the best workflow of Marco Salas et al. 2025."""
+
+    min_counts: float = parameter(10, "Least counts", "Cells with fewer are left out.", advanced=True, ge=0, le=100_000)
+    min_genes: int = parameter(3, "Least genes", "Cells with fewer are left out.", advanced=True, ge=0, le=10_000)
+    normalise: Literal["total", "median", "none"] = parameter(
+        "total",
+        "Normalise to",
+        "What each cell is scaled to: the total below, the median cell's, or nothing.",
+        advanced=True,
+    )
+    total: float = parameter(100, "Total", "The total that each cell is scaled to.", advanced=True, ge=1, le=1_000_000)
+    log: bool = parameter(True, "Logarithm", "Take ln(1 + x).", advanced=True)
+    n_genes: int | None = parameter(
+        None, "Variable genes", "Keep only this many. By default all.", advanced=True, ge=2, le=65_000
+    )
+    scale: bool = parameter(True, "Scale", "Standardise each gene.", advanced=True)
+    n_components: int | None = parameter(
+        None, "Components", "By default all, or 50 for over 1,000 genes.", advanced=True, ge=2, le=_MOST_WHOLE_GENES
+    )
+    n_neighbours: int = parameter(16, "Neighbours", "For each cell, itself included.", advanced=True, ge=3, le=100)
+    seed: int = parameter(0, "Seed", "For all that is random.", advanced=True, ge=0, le=1_000_000)
+
+    def passing(self, cells: Cells) -> np.ndarray:
+        """The numbers of the cells that pass the filter."""
+        return np.flatnonzero((cells.totals >= self.min_counts) & (np.diff(cells.counts.indptr) >= self.min_genes))
+
+    def features(self, cells: Cells, monitor: Monitor) -> Features:
+        monitor.update("Normalising")
+        rows = self.passing(cells)
+        counts, total = (
+            cells.take(rows).counts,
+            {"total": self.total, "median": np.median(cells.totals[rows])}.get(self.normalise),
+        )
+        genes = None
+        if self.n_genes and self.n_genes < len(cells.genes):
+            genes = variable_genes(*moments(normalise(counts, total, log=False)), self.n_genes)
+        matrix = normalise(counts, total, log=self.log)
+        matrix = matrix if genes is None else matrix[:, genes]
+        mean, variance = moments(matrix)
+        weight = 1 / np.sqrt(np.where(variance > 0, variance, np.inf)) if self.scale else np.ones(len(mean))
+        n_components = self.n_components or (len(mean) if len(mean) <= _MOST_WHOLE_GENES else _USUAL_COMPONENTS)
+        monitor.update("Finding components")
+        axes = principal_axes(matrix, n_components, weight=weight) if n_components < len(mean) else None
+        return Features(rows, matrix, mean, weight, axes)
+
+    def graph(self, points: np.ndarray, monitor: Monitor) -> sparse.csr_array:
+        def report(done: int, total: int) -> None:
+            monitor.update("Finding neighbours", done, total)
+
+        return umap_graph(*nearest_neighbours(points, self.n_neighbours, seed=self.seed, report=report))

@@ -1,0 +1,90 @@
+"""`situlab cells`, with a command for each registered method on cells; and what `situlab sketch` shares with it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from situlab.cli.options import From, Replace, method_options, open_workspace
+from situlab.cli.output import progress, say
+from situlab.export.h5ad import save_h5ad
+from situlab.export.tables import check_new
+from situlab.model.cells import CellMethod, Findings
+from situlab.model.errors import SitulabError
+from situlab.pipeline.cells import analyse_cells, run_cells, with_findings
+from situlab.pipeline.exporting import cell_data, check_target
+from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.registry import CELL_METHODS
+from situlab.readers.cells import cell_files, read_cells
+from situlab.store.files import atomic
+from situlab.store.workspace import is_workspace
+
+app = App(name="cells", help="Cluster, type or embed cells.")
+
+CellsArgument = Annotated[
+    Path, Parameter(help="An h5ad file, a folder with Xenium's matrix and cell table, or a workspace.")
+]
+SampleKey = Annotated[
+    str | None, Parameter(help="The h5ad's column of samples, or `none`. By default those with a usual name.")
+]
+
+
+def check_source(cells: Path, segmentation: str | None, sample_key: str | None) -> bool:
+    """Whether a path is a workspace. Options that are for the other kind of input are refused."""
+    if is_workspace(cells) and sample_key:
+        raise SitulabError("A workspace knows its samples, so it takes no --sample-key.")
+    if not is_workspace(cells) and segmentation:
+        raise SitulabError(f"{cells} is not a workspace, so it takes no --from.")
+    return is_workspace(cells)
+
+
+def command(kind: type[CellMethod]) -> Callable[..., None]:
+    def run(
+        cells: CellsArgument,
+        /,
+        *,
+        segmentation: From = None,
+        output: Annotated[Path | None, Parameter(name=["--output", "-o"], help="The h5ad file to write.")] = None,
+        overwrite: Annotated[bool, Parameter(help="Replace that file if it exists.")] = False,
+        name: Annotated[
+            str | None, Parameter(help=f"In a workspace, the new column. By default `{kind.column}`.")
+        ] = None,
+        replace: Replace = False,
+        sample_key: SampleKey = None,
+        method: Any = None,
+    ) -> None:
+        method = method or kind()
+        if output:
+            check_new(output, (".h5ad",), overwrite=overwrite)
+        with progress() as monitor:
+            if check_source(cells, segmentation, sample_key):
+                work = open_workspace(cells, monitor)
+                owner = segmentation_named(work, segmentation)
+                if output:
+                    check_target(output.resolve(), "h5ad", overwrite=overwrite, work=work)
+                kept = run_cells(work, method, owner.name, name, replace=replace, monitor=monitor)
+                table = kept.columns.rename(columns=lambda own: kind.column + own.removeprefix(name or kind.column))
+                found = Findings(table, [*kept.report, f"Kept as {kept.name}, in {work.path}"])
+                data = cell_data(work, owner, monitor) if output else None
+            else:
+                if name:
+                    raise SitulabError(f"{cells} is not a workspace, so it takes no --name.")
+                if output and output.exists() and any(output.samefile(file) for file in cell_files(cells).values()):
+                    raise SitulabError(f"{output} is the input, which is never written to. Choose another name.")
+                data = read_cells(cells)
+                found = analyse_cells(data, method, sample_key=sample_key, monitor=monitor)
+            if output and data is not None:
+                output.parent.mkdir(parents=True, exist_ok=True)
+                with atomic(output) as draft:
+                    save_h5ad(with_findings(data, method, found), draft)
+        print(*found.report, sep="\n")
+        if not output and not is_workspace(cells):
+            say("Nothing was written. Name a file for the result (-o OUT.h5ad).")
+
+    run.__annotations__["method"] = method_options(kind)
+    return run
+
+
+for _kind in CELL_METHODS.values():
+    app.command(command(_kind), name=_kind.name, help=_kind.summary())

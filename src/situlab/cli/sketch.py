@@ -1,0 +1,79 @@
+"""`situlab sketch`, with a command for each registered sampler, and those that judge sketches."""
+
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from situlab.cli.cells import CellsArgument, SampleKey, check_source, command
+from situlab.cli.options import NOWHERE, From, Json, Saving, Work, open_workspace
+from situlab.cli.output import print_json, progress
+from situlab.model.errors import SitulabError
+from situlab.pipeline.registry import SAMPLERS
+from situlab.pipeline.sketching import compare_sketches, map_sketch, paper_samplers
+from situlab.readers.cells import read_cells
+
+app = App(name="sketch", help="Choose a few cells that stand for all, or compare the ways to.")
+
+for _kind in SAMPLERS.values():
+    app.command(command(_kind), name=_kind.name, help=_kind.summary())
+
+Labels = Annotated[str | None, Parameter(help="The cells' column of types. By default they are clustered.")]
+
+
+@app.command
+def compare(
+    cells: CellsArgument,
+    /,
+    *,
+    segmentation: From = None,
+    fraction: Annotated[
+        list[float] | None, Parameter(consume_multiple=True, help="One or more. By default 0.1.")
+    ] = None,
+    sampler: Annotated[list[str] | None, Parameter(consume_multiple=True, help="One or more. By default all.")] = None,
+    seed: Annotated[int, Parameter(help="The first seed.")] = 0,
+    seeds: Annotated[int, Parameter(help="How many seeds to average. The paper has 10.")] = 3,
+    min_counts: Annotated[float, Parameter(help="Leave out cells with fewer. The paper has 100.")] = 0,
+    label_key: Labels = None,
+    sample_key: SampleKey = None,
+    json: Json = False,
+    saving: Saving = NOWHERE,
+) -> None:
+    """Measure and rank the samplers, each in all its spaces. The plot has curves over the fractions."""
+    saving.check()
+    if unknown := set(sampler or ()) - SAMPLERS.keys():
+        raise SitulabError(f"There is no sampler {min(unknown)!r}. Choose from: {', '.join(SAMPLERS)}.")
+    samplers = [one for one in paper_samplers(seed=seed, min_counts=min_counts) if one.name in (sampler or SAMPLERS)]
+    with progress() as monitor:
+        table = compare_sketches(
+            open_workspace(cells, monitor) if check_source(cells, segmentation, sample_key) else read_cells(cells),
+            samplers,
+            fraction or (0.1,),
+            n_seeds=seeds,
+            label_key=label_key,
+            cells=segmentation,
+            sample_key=sample_key,
+            monitor=monitor,
+        )
+    saving.save(table)
+    if json:
+        print_json(table.reset_index().to_dict("records"))
+    else:
+        print(table.loc[:, ~table.columns.str.endswith("_rank")].to_string(float_format="{:.3g}".format, na_rep="–"))
+
+
+@app.command(name="map")
+def map_(
+    what: Literal["frequency", "mse"],
+    work: Work,
+    /,
+    *,
+    segmentation: From = None,
+    name: Annotated[str, Parameter(help="The kept sketch.")] = "sketch",
+    minus: Annotated[str | None, Parameter(help="Another sketch, whose MSE is subtracted.")] = None,
+    label_key: Labels = None,
+) -> None:
+    """Give each cell how often ten seeds choose it, or how much a sketch distorts its neighbourhood."""
+    with progress() as monitor:
+        opened = open_workspace(work, monitor)
+        kept = map_sketch(opened, what, name, cells=segmentation, other=minus, label_key=label_key, monitor=monitor)
+    print(f"{kept.name}: in {opened.path}")

@@ -1,0 +1,21 @@
+"""A column of the cells as the values of an image."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def pixel_values(column: "pd.Series") -> tuple[np.ndarray, list[str]]:
+    """For no cell and then each cell: its number as float32, or its class from 1; and the names of the classes.
+
+    Of a column of true and false, only the true cells have a class.
+    """
+    if column.dtype.kind in "iuf":
+        return np.append(np.nan, column.to_numpy(float, na_value=np.nan)).astype(np.float32), []
+    if column.dtype.kind == "b":
+        return np.append(0, column.to_numpy(bool, na_value=False)).astype(np.uint32), [str(column.name)]
+    classes = column.astype("category").cat
+    return np.append(0, classes.codes.astype(int) + 1).astype(np.uint32), list(map(str, classes.categories))

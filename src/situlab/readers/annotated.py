@@ -1,0 +1,119 @@
+"""Finding the counts, positions and samples in an AnnData, and checking them."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from situlab.model import limits
+from situlab.model.cells import Cells
+from situlab.model.errors import SitulabError
+from situlab.model.method import NO_PARENT
+from situlab.readers.table import CONTROLS, plain_name
+
+if TYPE_CHECKING:
+    import anndata
+
+_POSITION_KEYS = ("spatial", "xspatial", "spatialfov", "xyloc", "xy")
+_POSITION_COLUMNS = ("{}um", "{}centroid", "centroid{}", "center{}", "center{}globalpx", "{}location", "{}")
+_SAMPLE_COLUMNS = (
+    "sample",
+    "sampleid",
+    "samplename",
+    "libraryid",
+    "library",
+    "section",
+    "sectionid",
+    "slide",
+    "slideid",
+    "slice",
+    "sliceid",
+    "origident",
+    "batch",
+)
+_CONTROL_TYPES = r"(?i)control|codeword|blank|negative|^neg"
+
+
+def _as_sparse(matrix: Any) -> sparse.csr_matrix:
+    counts = sparse.csr_matrix(matrix, dtype=np.float32)
+    if not counts.has_canonical_format or not counts.data.all():
+        counts = counts.copy()
+        counts.sum_duplicates()
+        counts.eliminate_zeros()
+    return counts
+
+
+def _find_counts(data: "anndata.AnnData") -> tuple[sparse.csr_matrix, pd.DataFrame, list[str]]:
+    """The first matrix of whole counts, or else the first with no negative value; its genes; and a note."""
+    layers = sorted((name for name in data.layers if name), key=lambda name: "count" not in name.lower())
+    places = {"X": (data.X, data.var)} | {f"the layer {name!r}": (data.layers[name], data.var) for name in layers}
+    places |= {"raw": (data.raw.X, data.raw.var)} if data.raw else {}
+    fallback, faults = None, []
+    for place, (matrix, var) in places.items():
+        if matrix is None:
+            continue
+        values = matrix.data if sparse.issparse(matrix) else np.asarray(matrix)
+        if not np.isfinite(values).all() or values.min(initial=0) < 0:
+            faults.append(f"{place} has {'negative values' if np.isfinite(values).all() else 'NaN or infinite values'}")
+        elif all((part == part.round()).all() for part in np.array_split(values, values.size // 10**7 + 1)):
+            return _as_sparse(matrix), var, [f"The counts are those of {place}."] * (place != "X")
+        else:
+            fallback = fallback or (place, matrix, var)
+    if not fallback:
+        raise SitulabError(
+            f"These cells have no counts: {'; '.join(faults) or 'X is empty'}. Put raw counts in X, a layer or raw."
+        )
+    place, matrix, var = fallback
+    if "log1p" not in data.uns:
+        return (
+            _as_sparse(matrix),
+            var,
+            [f"The values of {place} are not whole counts. They are taken as amounts, not logarithms."],
+        )
+    amounts = (_as_sparse(matrix) * np.float32(np.log(data.uns["log1p"].get("base") or np.e))).expm1()
+    return amounts, var, [f"The values of {place} are logarithms, which were undone."]
+
+
+def _find_positions(data: "anndata.AnnData") -> np.ndarray:
+    keys, columns = ({plain_name(str(name)): name for name in names} for names in (data.obsm, data.obs))
+    found = [np.asarray(data.obsm[keys[key]])[:, :2] for key in _POSITION_KEYS if key in keys]
+    pairs = ([columns.get(pattern.format(axis)) for axis in "xy"] for pattern in _POSITION_COLUMNS)
+    found += [data.obs[pair] for pair in pairs if all(pair)]
+    if not found or found[0].shape[1] < 2:
+        return np.full((data.n_obs, 2), np.nan)
+    xy = pd.DataFrame(np.asarray(found[0])).apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    return np.where(np.isfinite(xy).all(axis=1, keepdims=True), xy, np.nan)
+
+
+def _find_samples(obs: pd.DataFrame, key: str | None) -> tuple[np.ndarray, list[str]]:
+    """Every column with a usual name counts, so that a batch of several slides is not taken for one."""
+    if key not in (None, NO_PARENT, *obs):
+        raise SitulabError(f"The cells have no column {key!r}. Their columns are: {', '.join(obs) or 'none'}.")
+    usual = [
+        name
+        for name in obs
+        if plain_name(str(name)) in _SAMPLE_COLUMNS and 1 < obs[name].nunique(dropna=False) <= len(obs) / 2
+    ]
+    if not (keys := usual if key is None else [key] * (key != NO_PARENT)):
+        return np.zeros(len(obs), np.int64), []
+    sample = obs.groupby(keys, observed=True, dropna=False, sort=False).ngroup().to_numpy()
+    return sample, [f"{sample.max() + 1:,} samples, by {' and '.join(map(repr, keys))}, are kept apart in space."]
+
+
+def as_cells(data: "anndata.AnnData", sample_key: str | None = None) -> Cells:
+    """The cells of an AnnData, without its control probes. The AnnData is not changed."""
+    if not data.n_obs or not data.n_vars:
+        raise SitulabError(f"There are {data.n_obs} cells and {data.n_vars} genes. Give cells with counts.")
+    counts, var, notes = _find_counts(data.to_memory() if data.isbacked else data)
+    limits.check_features(len(var))
+    control = np.array([bool(re.search(CONTROLS, str(name))) for name in var.index])
+    for name in var.columns.intersection(["feature_type", "feature_types"]):
+        control |= var[name].astype(str).str.contains(_CONTROL_TYPES).to_numpy()
+    if control.all():
+        raise SitulabError("Every feature of these cells is a control probe. Give cells with genes.")
+    if control.any():
+        counts, notes = counts[:, ~control], [*notes, f"{control.sum():,} control probes are left out."]
+    sample, more = _find_samples(data.obs, sample_key)
+    return Cells(counts, [str(name) for name in var.index[~control]], _find_positions(data), sample, (*notes, *more))

@@ -1,0 +1,1 @@
+"""Choosing a few cells that stand for all, and judging the choice."""

@@ -1,0 +1,109 @@
+"""A sampler for space and expression together."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from situlab.model.method import parameter
+from situlab.model.monitor import Monitor
+from situlab.numerics.buckets import group_order
+from situlab.numerics.partition import members_of, nearest_rows, split_groups
+from situlab.numerics.space import spatial_neighbours
+from situlab.sketch.covering import Cover
+from situlab.sketch.sampler import Choice, Pool, Sampler
+from situlab.sketch.survey import Survey, take_survey
+
+# The shares of the sketch that close gaps in space and in expression, for a balance of 0, a half and 1.
+_SPACE, _EXPRESSION = (0.6, 0.12, 0), (0, 0.025, 0.6)
+# The richest cell is 1 + `_BOOST` times as likely as a plain one, at a balance of a half or more.
+_BOOST, _STEEPNESS = 15.0, 25
+_SLACK = 0.6
+_CHOSEN_PER_PATCH = 10
+_CHOSEN_PER_GROUP, _DISTANCES = 150, 100_000_000
+
+
+def chances(sizes: np.ndarray, n: float) -> np.ndarray:
+    """Probabilities in proportion to `sizes`, as far as none can pass 1, that sum to `n`."""
+    found, free = np.ones(len(sizes)), np.ones(len(sizes), bool)
+    while free.any():
+        scaled = sizes * ((n - np.count_nonzero(~free)) / sizes.sum(where=free))
+        if not (full := free & (scaled >= 1)).any():
+            return np.where(free, scaled, found)
+        free &= ~full
+    return found
+
+
+def _stratified(survey: Survey, chance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A systematic sample, patch by patch and within each patch kind by kind. Each cell has its own chance."""
+    size, kinds = max(round(_CHOSEN_PER_PATCH / chance.mean()), 1), survey.kind.max() + 1
+    strata = (np.arange(len(chance)) + rng.integers(size)) // size * kinds + survey.kind[survey.order]
+    order = survey.order[group_order(strata, strata.max() + 1)[0]]
+    taken = np.zeros(len(chance), bool)
+    taken[order] = np.diff(np.floor(np.cumsum(chance[order]) + rng.random()), prepend=0) > 0
+    return taken
+
+
+def _share_weights(points: np.ndarray, groups: list[np.ndarray], weights: np.ndarray, added: np.ndarray) -> None:
+    """Each added cell stands for itself, at the cost of the sampled cell that is most like it."""
+    sampled, takers, givers = weights > 0, [], []
+    for rows in groups:
+        if len(own := rows[added[rows]]):
+            among = rows[sampled[rows]] if sampled[rows].any() else np.flatnonzero(sampled)
+            takers.append(own)
+            givers.append(among[nearest_rows(points[own], points[among])])
+    if takers:
+        giver = np.concatenate(givers)
+        gifts = np.minimum(1, weights[giver] / (1 + np.bincount(giver)[giver]))
+        weights[np.concatenate(takers)] = gifts
+        weights -= np.bincount(giver, gifts, len(weights))
+
+
+class Balanced(Sampler):
+    """Cover both the tissue and the cell states, and keep each neighbourhood's make-up.
+
+    Most of the sketch is a systematic sample along a curve through space, in patches that are sorted by expression.
+    Cells that are unusually rich in some gene, as rare types are, have a higher chance, and the tissue's rim gets
+    no more than its share. The rest closes the widest gaps that are left: first in 20 components, then in space.
+
+    A sampled cell's weight is the inverse of its chance. A cell that closes a gap takes a weight of 1 from the
+    sampled cell most like it. Weighted shares are thus those of all cells, and unweighted ones are not.
+    """
+
+    name: ClassVar[str] = "balanced"
+    title: ClassVar[str] = "Balanced"
+
+    balance: float = parameter(0.5, "Balance", "0 favours covering space, and 1 covering expression.", ge=0, le=1)
+
+    @property
+    def spatial(self) -> bool:
+        return True
+
+    def choose(self, pool: Pool, n: int, rng: np.random.Generator, monitor: Monitor) -> Choice:
+        points, memo = pool.components, pool.cells.memo
+        survey = memo("survey", (), lambda: take_survey(pool))
+        size = 2 ** round(np.log2(max(_CHOSEN_PER_GROUP * len(pool), _DISTANCES) / n))
+        whole = [np.arange(len(pool))] if len(pool) <= 2 * size else members_of(survey.kind)
+        states = memo(
+            "states", size, lambda: Cover(points, split_groups(points, whole, size, np.random.default_rng(0)))
+        )
+        places = memo("places", (), lambda: Cover(pool.places, np.array_split(survey.order, len(pool) // 2000 + 1)))
+
+        n_space, n_states = (int(n * np.interp(self.balance, (0, 0.5, 1), shares)) for shares in (_SPACE, _EXPRESSION))
+        sizes = 1 + _BOOST * min(2 * self.balance, 1) * survey.richness**_STEEPNESS
+        # Gaps are widest at the rim. A first try shows how many cells they add there, and the second samples fewer.
+        for _ in range(2):
+            monitor.check()
+            chance = chances(sizes, n - n_space - n_states)
+            sampled = _stratified(survey, chance, rng)
+            taken = states.close_gaps(sampled, rng.random(n_states))
+            gaps = spatial_neighbours(
+                pool.cells.xy, pool.cells.sample, 1, of=places.order, among=np.flatnonzero(taken)
+            )[0]
+            taken = places.close_gaps(taken, rng.random(n - taken.sum()), gaps=gaps[:, 0], slack=_SLACK)
+            due = np.bincount(survey.band) * n / len(pool)
+            left = np.maximum(due - np.bincount(survey.band, taken & ~sampled), due / 4)
+            sizes = chance * left[survey.band] / np.bincount(survey.band, chance)[survey.band]
+
+        weights = sampled / chance
+        _share_weights(points, states.groups, weights, taken & ~sampled)
+        return Choice(np.flatnonzero(taken), weights[taken] * len(pool) / weights.sum())
