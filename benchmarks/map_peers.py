@@ -16,8 +16,12 @@ CORES = len(os.sched_getaffinity(0))
 def coherence(table, _signatures, seed):
     import ovrlpy
 
+    # ovrlpy's pixels start at the lowest coordinates. One more transcript there makes them the same as ours.
+    corner = table[:1].assign(transcript_id=np.uint64(0), x=np.floor(table.x.min()), y=np.floor(table.y.min()))
+    anchored = pd.concat([table, corner])
+
     def run():
-        found = ovrlpy.Ovrlp(table, n_workers=CORES, random_state=seed)
+        found = ovrlpy.Ovrlp(anchored, n_workers=CORES, random_state=seed)
         found.analyse(fit_umap=False)
         return found
 

@@ -3,7 +3,7 @@
 python3.13 -m venv peers && peers/bin/pip install "numba>=0.62" pyarrow ovrlpy sainsc points2regions
 python benchmarks/maps.py SECTION OUT --peers peers/bin/python
 
-Each runs in a process of its own, twice, and the second run counts. Times leave out imports, and reading the table.
+Each runs in a process of its own, twice, and the second run counts; ovrlpy runs once. Times leave out imports, and reading the table.
 Ours include the fit, and writing the map. Without --peers, only ours run.
 """
 
@@ -32,7 +32,10 @@ def methods(out):
 
 
 def run_ours(out, name):
-    import sklearn.cluster  # noqa: F401
+    import igraph  # noqa: F401
+    import scipy.cluster.hierarchy  # noqa: F401
+    import skimage.measure  # noqa: F401
+    import sklearn.decomposition  # noqa: F401
     import zarr  # noqa: F401
 
     work, run_map, method = situlab.open_section(out / "work"), situlab.run_map, methods(out)[name]
@@ -91,7 +94,7 @@ def main():
         seconds = float((out / "seconds").read_text())
         print(f"{name}: {seconds:.2f} s, {peak:.2f} GB", flush=True)
         if arguments.peers and "," not in name:
-            for seed in (0, 1):
+            for seed in (0, 1)[name == "coherence" :]:
                 files = (out / "table.parquet", out / "signatures.csv", out / f"{name}-{seed}.npz")
                 peak = measure(arguments.peers, Path(__file__).with_name("map_peers.py"), name, *files, seed)[1]
             theirs = float(np.load(files[2])["seconds"])

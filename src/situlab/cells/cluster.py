@@ -40,8 +40,9 @@ class Cluster(GraphMethod):
     are numbered from 0 by size, and cells that fail the filter have none. Beyond 20,000 cells, a few neighbours
     are missed.
 
-    Through a sketch, only the sketch is clustered. Every cell then takes the commonest cluster of its 15 nearest
-    sketch cells in 50 components, and `cluster_confidence` is that cluster's share of them.
+    Through a sketch, only the sketch is clustered, with the resolution divided by the fourth root of its fraction.
+    Every cell then takes the commonest cluster of its 15 nearest sketch cells in 50 components, and
+    `cluster_confidence` is that cluster's share of them.
     """
 
     name: ClassVar[str] = "cluster"
@@ -73,7 +74,10 @@ class Cluster(GraphMethod):
         import pandas as pd
 
         rows, codes = self.passing(cells), np.full(len(cells), -1)
-        filtered = f"{len(cells) - len(rows):,} cells with under {self.min_counts:g} counts or {self.min_genes} genes have none."
+        filtered = (
+            f"{len(cells) - len(rows):,} cells with under {self.min_counts:g} counts "
+            f"or {self.min_genes} genes have none."
+        )
         among = np.arange(len(rows)) if sketch is None else np.flatnonzero(sketch[rows])
         if len(among) < _LEAST_CELLS:
             table = pd.DataFrame({self.column: pd.Categorical.from_codes(codes, pd.Index([], dtype=object))})
@@ -81,11 +85,13 @@ class Cluster(GraphMethod):
         features = self.features(cells, monitor)
         graph, columns = self.graph(features.points(slice(None) if sketch is None else among), monitor), {}
         monitor.update("Clustering")
+        # At one resolution, a smaller graph has fewer communities. This keeps their number about the same.
+        resolution = self.resolution * (len(rows) / len(among)) ** 0.25
         labels, resolution = find_communities(
             graph,
             self.algorithm,
             seed=self.seed,
-            resolution=self.resolution,
+            resolution=resolution,
             n_wanted=self.n_clusters,
             check=monitor.check,
         )

@@ -59,7 +59,8 @@ def _join(part: str, tiles: list[Tile], grid: Grid, path: Path, monitor: Monitor
     reaching = defaultdict(list)
     for tile in tiles:
         spans = grid.slices(Grid.covering(tile.box, grid.pixel_um))
-        for chunk in product(*(range(span.start // CHUNK, -(-span.stop // CHUNK)) for span in spans)):
+        down, across = (range(span.start // CHUNK, -(-span.stop // CHUNK)) for span in spans)
+        for chunk in product(down, across):
             reaching[chunk].append(tile)
     dtype = load(tiles[0]).dtype
     fill = np.nan if dtype.kind == "f" else 0

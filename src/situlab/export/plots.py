@@ -156,5 +156,5 @@ def plot_signatures(shares: "pd.DataFrame") -> Figure:
     image = axes.imshow(values / np.maximum(values.max(axis=0), 1e-12), cmap="Blues", aspect="auto", vmin=0, vmax=1)
     axes.set_xticks(range(len(genes)), shares.index[genes], rotation=90, size=size, parse_math=False)
     axes.set_yticks(range(n_classes), shares.columns, size=size, parse_math=False)
-    figure.colorbar(image, label="Level, as a share of the highest class's", fraction=0.04, pad=0.01)
+    figure.colorbar(image, label="Relative level", fraction=0.04, pad=0.01)
     return figure

@@ -24,7 +24,7 @@ _LINES = (("-", "o"), ("--", "s"), (":", "^"))
 def plot_sketches(table: "pd.DataFrame") -> Figure:
     """Each measure over the fractions, and a heat map of the ranks at the fraction nearest to a tenth."""
     figure = Figure(figsize=(12, 6), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(2.3, 1))
+    left, right = figure.subfigures(1, 2, width_ratios=(2.3, 1), squeeze=False)[0]
     samplers, fractions = list(table.index.unique("sampler")), table.index.unique("fraction")
     families = [name.split()[0] for name in samplers]
     for number, measure in enumerate((name for name in _TITLES if table[name].notna().any()), 1):

@@ -105,7 +105,8 @@ class Points2Regions(Mapper):
 
         if self.form == "gaussian" and self.smoothing_um > 20 * self.pixel_um:
             raise SitulabError("A Gaussian can be 20 bins wide at most. Use wider bins, or the `multiresolution` form.")
-        parts, rng = [], np.random.default_rng(0)
+        parts: list[Rows] = []
+        rng = np.random.default_rng(0)
         for window in enough(windows):
             grid, genes = Grid.covering(window.box, self.pixel_um), window.section.transcripts.genes
             bins = Bins.of(window.transcripts, grid)

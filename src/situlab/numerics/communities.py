@@ -75,7 +75,7 @@ def find_communities(
     """
     job = (sparse.triu(weights, k=1, format="coo"), algorithm, resolution, n_wanted, seed)
     if weights.shape[0] < _LONG_NODES or threading.current_thread() is threading.main_thread():
-        return _search(*job)  # type: ignore[arg-type]
+        return _search(*job)
 
     import loky
 

@@ -12,8 +12,7 @@ f32: Any = np.float32
 LANES = 16
 
 
-@intrinsic
-def add_scaled(_context: Any, target: Any, at: Any, weight: Any, source: Any, start: Any) -> Any:
+def _add_scaled(_context: Any, target: Any, at: Any, weight: Any, source: Any, start: Any) -> Any:
     """In compiled code, `target.flat[at : at + 16] += weight * source.flat[start : start + 16]`, with no checks.
 
     Both arrays are C-ordered float32. numba would unroll so short a loop, and then run it one value at a time.
@@ -35,6 +34,10 @@ def add_scaled(_context: Any, target: Any, at: Any, weight: Any, source: Any, st
         builder.store(total, address(0), align=4)
 
     return numba.void(target, numba.intp, numba.float32, source, numba.intp), generate
+
+
+# Typed loosely, since numba supplies the first argument.
+add_scaled: Any = intrinsic(_add_scaled)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -20,7 +20,7 @@ _BLOCK = 1024
 
 
 @numba.njit(cache=True, nogil=True)
-def _insert(distances: np.ndarray, indices: np.ndarray, row: int, distance: float, index: int) -> None:
+def _insert(distances: np.ndarray, indices: np.ndarray, row: int, distance: np.floating, index: int) -> None:
     place = distances.shape[1] - 1
     while place and distances[row, place - 1] > distance:
         distances[row, place], indices[row, place] = distances[row, place - 1], indices[row, place - 1]

@@ -6,16 +6,17 @@ from scipy import sparse
 from situlab.numerics.buckets import group_order
 
 _MOST_BRANCHES = 64
-_FITTED_PER_CENTRE = 150
-_ROUNDS = 8
+_FITTED_PER_CENTRE = 60
+_ROUNDS = 5
 
 
 def nearest_rows(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The nearest centre to each point."""
     offsets, nearest = (centres**2).sum(axis=1) / 2, np.empty(len(points), np.int64)
-    for start in range(0, len(points), 4096):
-        scores = points[start : start + 4096] @ centres.T
-        nearest[start : start + 4096] = np.subtract(scores, offsets, out=scores).argmax(axis=1)
+    step = max(400_000 // len(centres), 64)
+    for start in range(0, len(points), step):
+        scores = points[start : start + step] @ centres.T
+        nearest[start : start + step] = np.subtract(scores, offsets, out=scores).argmax(axis=1)
     return nearest
 
 

@@ -33,7 +33,7 @@ def spatial_neighbours(
     """
     of, among = (np.arange(len(xy)) if rows is None else rows for rows in (of, among))
     # A third axis keeps the samples farther apart than any two cells of one.
-    reach = 2 * float(np.ptp(xy, axis=0).max()) + 1
+    reach = 2 * float(np.ptp(xy)) + 1
     places = np.column_stack([xy, sample * 2 * reach]) if sample.any() else xy
     tree = KDTree(places[among], balanced_tree=False, compact_nodes=False)
     distances, nearest = tree.query(places[of], range(1, k + 1), distance_upper_bound=reach, workers=-1)

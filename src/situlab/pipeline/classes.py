@@ -102,10 +102,10 @@ def class_table(
 ) -> "pd.DataFrame":
     """A row for each class: its `label`, `n_transcripts` and `top_genes`; and for cells, `n_cells`.
 
-    For a map, where there are nuclei, it adds `nuclear_fraction`, `in_cells_fraction`, the commonest `cell_type` and the
-    `compartment`, from up to 3 million transcripts and the segmentation `cells`, by default the newest. A class is
-    nuclear if most of it is in nuclei; extracellular if more of it is in no cell than in any one type; and else
-    cytoplasmic. Without whole cells, the last two cannot be told apart, and both are "not nuclear".
+    For a map, where there are nuclei, it adds `nuclear_fraction`, `in_cells_fraction`, the commonest `cell_type`
+    and the `compartment`, from up to 3 million transcripts and the segmentation `cells`, by default the newest. A
+    class is nuclear if most of it is in nuclei; extracellular if more of it is in no cell than in any one type; and
+    else cytoplasmic. Without whole cells, the last two cannot be told apart, and both are "not nuclear".
     """
     monitor, result = monitor or Monitor(), work[name]
     table = describe_classes(result.classes, *class_counts(work, name, monitor))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def plot_table(table: "pd.DataFrame") -> "Figure | None":
-    """The figure of a table of scores, trials, cells, genes, sections, signatures or sketches. Other tables have none."""
+    """The figure of a table of scores, trials, cells, genes, sections, signatures or sketches; or else None."""
     if "rank_sum" in table:
         return plot_sketches(table)
     if table.columns.name == "class":

@@ -71,7 +71,7 @@ def _attach(work: Workspace, source: Source) -> Workspace:
             )
     if _geometry(source) != _geometry(old):
         raise SitulabError(
-            f"The workspace {work.path} was made with another pixel size, unit or column of samples. Choose a new workspace."
+            f"The workspace {work.path} was made with another pixel size, unit or sample key. Choose a new workspace."
         )
     dated = {
         role: fingerprint.model_copy(update={"modified_ns": files[role].stat().st_mtime_ns})

@@ -15,7 +15,7 @@ from situlab.pipeline.type_sources import types_in_file
 class ReferenceTypes(CellMethod):
     """Give each cell the reference's type that it correlates with best.
 
-    Both are scaled to 100 and logged, over the genes that they share. A cell with under ten counts of those has no type.
+    Both are scaled to 100 and logged, over their shared genes. A cell with under ten counts of those has no type.
     """
 
     name: ClassVar[str] = "type"
@@ -36,7 +36,7 @@ class ReferenceTypes(CellMethod):
         types, correlation = type_cells(cells.counts, known.genes, known.means)
         named = pd.Categorical.from_codes(types, pd.Index(known.types, dtype=object)).remove_unused_categories()
         report = [
-            f"{len(named.categories)} of the reference's {len(known.types)} types, on {len(known.genes):,} shared genes."
+            f"{len(named.categories)} of the reference's {len(known.types)} types, on {len(known.genes):,} genes."
         ]
         if n_untyped := np.sum(types == UNTYPED):
             report.append(f"{n_untyped:,} cells with under {LEAST_TRANSCRIPTS} counts have none.")

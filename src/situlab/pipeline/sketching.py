@@ -55,7 +55,7 @@ def _labels(cells: Cells, table: "pd.DataFrame", label_key: str | None, monitor:
     labels, names = classes.factorize()
     if not 2 <= len(names) <= 1000:
         raise SitulabError(
-            f"The cells have {len(names):,} classes, and judging needs 2 to 1,000. Name a column of types (--label-key)."
+            f"The cells have {len(names):,} classes, and judging needs 2 to 1,000. Name a column (--label-key)."
         )
     return labels
 

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     import napari
 
 WIDGETS = ("Section", "Segment", "Maps", "Quality", "Cells", "Sketch", "Export")
-_DOCK_WIDTH = 360
+_DOCK_WIDTH = 400
 
 
 def dock_widgets(viewer: "napari.Viewer") -> dict[str, Any]:
     """Dock the widgets as tabs, in the order of the work, unless they are there; and return them by name."""
     from qtpy.QtCore import Qt
-    from qtpy.QtWidgets import QSizePolicy, QTabWidget
+    from qtpy.QtWidgets import QSizePolicy, QTabBar, QTabWidget
 
     docks: list[Any] = []
     widgets = {}
@@ -30,6 +30,8 @@ def dock_widgets(viewer: "napari.Viewer") -> dict[str, Any]:
         docks.append(dock)
     window = docks[0].parent()
     window.setTabPosition(Qt.DockWidgetArea.RightDockWidgetArea, QTabWidget.TabPosition.North)
+    for bar in window.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
+        bar.setStyleSheet("QTabBar::tab { padding: 3px; margin: 0; min-width: 0 }")  # So that all seven names fit.
     window.resizeDocks(docks[:1], [_DOCK_WIDTH], Qt.Orientation.Horizontal)
     docks[0].show()
     docks[0].raise_()

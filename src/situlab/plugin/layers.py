@@ -133,6 +133,7 @@ def colouring_layer(
     else:
         # Past the last colour, classes take the first ones again.
         lookup = np.where(lookup > 0, (lookup - 1) % _MOST_CLASSES + 1, 0).astype(np.uint8)
+        colours = palette(2)[1:] if values.dtype.kind == "b" else colours  # The first is too like the density.
         colours = (palette(min(len(classes), _MOST_CLASSES)) if colours is None else colours)[:_MOST_CLASSES]
         legend, style["colormap"] = dict(zip(classes, colours, strict=False)), class_colormap(colours)
     data, settings = pyramid(display_grid(work), lookup.dtype, lambda grid: lookup[_labels(cells, grid)])

@@ -44,8 +44,11 @@ def _layers(
         if details["support"]:
             data, where = place(np.float32, lambda grid: read(grid, support=True))
             style = _value_style("", (0, details["support_high"])) | {"opacity": 1, "visible": False}
-            found.append(
-                LayerData(data, where | facts(bar="shown") | style | {"name": f"{name}: {details['support']}"}, "image")
+            found.insert(
+                0,
+                LayerData(
+                    data, where | facts(bar="shown") | style | {"name": f"{name}: {details['support']}"}, "image"
+                ),
             )
         return found
     style = _value_style(details["good"], details["limits"])
@@ -91,7 +94,7 @@ def preview_layers(preview: MapPreview, method: Mapper) -> list[LayerData]:
         "map preview",
         lambda **facts: tag("map preview", method.name, **facts),
         lambda _dtype, read, rgba=False: (read(preview.grid), placement(preview.grid)),
-        lambda _grid, support=False: preview.support if support else preview.values,
+        lambda _grid, support=False: preview.support if support and preview.support is not None else preview.values,
         {"good": method.good, "limits": method.limits, "support": method.support, "support_high": high},
         palette(len(preview.classes)),
     )

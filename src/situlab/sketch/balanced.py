@@ -1,5 +1,6 @@
 """A sampler for space and expression together."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
 import numpy as np
@@ -14,10 +15,11 @@ from situlab.sketch.sampler import Choice, Pool, Sampler
 from situlab.sketch.survey import Survey, take_survey
 
 # The shares of the sketch that close gaps in space and in expression, for a balance of 0, a half and 1.
-_SPACE, _EXPRESSION = (0.6, 0.12, 0), (0, 0.025, 0.6)
+_SPACE, _EXPRESSION = (0.6, 0.12, 0), (0, 0.03, 0.6)
 # The richest cell is 1 + `_BOOST` times as likely as a plain one, at a balance of a half or more.
-_BOOST, _STEEPNESS = 15.0, 25
+_BOOST, _STEEPNESS = 12.0, 25
 _SLACK = 0.6
+_LEAST_THINNED = 5
 _CHOSEN_PER_PATCH = 10
 _CHOSEN_PER_GROUP, _DISTANCES = 150, 100_000_000
 
@@ -41,6 +43,17 @@ def _stratified(survey: Survey, chance: np.ndarray, rng: np.random.Generator) ->
     taken = np.zeros(len(chance), bool)
     taken[order] = np.diff(np.floor(np.cumsum(chance[order]) + rng.random()), prepend=0) > 0
     return taken
+
+
+def _cover_states(points: np.ndarray, survey: Survey, size: int) -> Cover:
+    whole = [np.arange(len(points))] if len(points) <= 2 * size else members_of(survey.kind)
+    return Cover(points, split_groups(points, whole, size, np.random.default_rng(0)))
+
+
+def _gaps(pool: Pool, rows: np.ndarray, taken: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distance from some cells to the nearest that is taken, and its number."""
+    distances, nearest = spatial_neighbours(pool.cells.xy, pool.cells.sample, 1, of=rows, among=np.flatnonzero(taken))
+    return distances[:, 0], nearest[:, 0]
 
 
 def _share_weights(points: np.ndarray, groups: list[np.ndarray], weights: np.ndarray, added: np.ndarray) -> None:
@@ -81,29 +94,30 @@ class Balanced(Sampler):
     def choose(self, pool: Pool, n: int, rng: np.random.Generator, monitor: Monitor) -> Choice:
         points, memo = pool.components, pool.cells.memo
         survey = memo("survey", (), lambda: take_survey(pool))
-        size = 2 ** round(np.log2(max(_CHOSEN_PER_GROUP * len(pool), _DISTANCES) / n))
-        whole = [np.arange(len(pool))] if len(pool) <= 2 * size else members_of(survey.kind)
-        states = memo(
-            "states", size, lambda: Cover(points, split_groups(points, whole, size, np.random.default_rng(0)))
-        )
-        places = memo("places", (), lambda: Cover(pool.places, np.array_split(survey.order, len(pool) // 2000 + 1)))
-
         n_space, n_states = (int(n * np.interp(self.balance, (0, 0.5, 1), shares)) for shares in (_SPACE, _EXPRESSION))
         sizes = 1 + _BOOST * min(2 * self.balance, 1) * survey.richness**_STEEPNESS
-        # Gaps are widest at the rim. A first try shows how many cells they add there, and the second samples fewer.
-        for _ in range(2):
-            monitor.check()
-            chance = chances(sizes, n - n_space - n_states)
-            sampled = _stratified(survey, chance, rng)
-            taken = states.close_gaps(sampled, rng.random(n_states))
-            gaps = spatial_neighbours(
-                pool.cells.xy, pool.cells.sample, 1, of=places.order, among=np.flatnonzero(taken)
-            )[0]
-            taken = places.close_gaps(taken, rng.random(n - taken.sum()), gaps=gaps[:, 0], slack=_SLACK)
-            due = np.bincount(survey.band) * n / len(pool)
-            left = np.maximum(due - np.bincount(survey.band, taken & ~sampled), due / 4)
-            sizes = chance * left[survey.band] / np.bincount(survey.band, chance)[survey.band]
+        chance = chances(sizes, n - n_space - n_states)
+        sampled = _stratified(survey, chance, rng)
+        size = 2 ** int(np.log2(max(_CHOSEN_PER_GROUP * len(pool), _DISTANCES) / n))
+        with ThreadPoolExecutor(1) as thread:
+            covering = thread.submit(memo, "states", size, lambda: _cover_states(points, survey, size))
+            places = memo("places", (), lambda: Cover(pool.places, np.array_split(survey.order, len(pool) // 500 + 1)))
+            gaps, nearest = _gaps(pool, places.order, sampled)
+        monitor.check()
 
+        # Gaps are widest at the rim. A trial shows how many cells they add there, and the sample gives up as many.
+        added = places.close_gaps(sampled, gaps, rng.random(n_space), _SLACK) & ~sampled
+        room = np.bincount(survey.band) * n / len(pool) - np.bincount(survey.band, added)
+        expected = np.bincount(survey.band, chance)
+        kept = np.where(expected > _LEAST_THINNED, np.clip(room / np.maximum(expected, 1), 0.25, 1), 1)
+        kept[-1] = 1
+        chance *= kept[survey.band]
+        sampled &= rng.random(len(pool)) < kept[survey.band]
+        gaps[~sampled[nearest]] = _gaps(pool, places.order[~sampled[nearest]], sampled)[0]
+
+        states = covering.result()
+        taken = states.close_gaps(sampled, states.gaps(sampled), rng.random(n_states))
+        taken = places.close_gaps(taken, gaps, rng.random(n - taken.sum()), _SLACK)
         weights = sampled / chance
         _share_weights(points, states.groups, weights, taken & ~sampled)
         return Choice(np.flatnonzero(taken), weights[taken] * len(pool) / weights.sum())

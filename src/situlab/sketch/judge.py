@@ -11,6 +11,7 @@ from situlab.model.cells import Cells
 from situlab.model.monitor import Monitor
 from situlab.numerics.communities import find_communities
 from situlab.numerics.expression import Axes, principal_axes
+from situlab.numerics.fastmath import f32
 from situlab.numerics.neighbours import nearest_neighbours, umap_graph
 from situlab.numerics.space import other_neighbours, spatial_neighbours
 from situlab.sketch.sampler import N_COMPONENTS, Pool
@@ -33,12 +34,13 @@ def _largest_gaps(points: np.ndarray, chosen: np.ndarray, n: int) -> np.ndarray:
     """The `n` largest squared distances to a nearest chosen point. A point is dropped once it cannot be among them."""
     largest, floor = np.zeros(n), 0.0
     for point in points:
-        gap = np.inf
+        gap = 1e30
         for j in range(len(chosen)):
-            square = np.float32(0)
+            square = f32(0)
             for axis in range(len(point)):
                 square += (point[axis] - chosen[j, axis]) * (point[axis] - chosen[j, axis])
-            if (gap := min(gap, square) if j else square) <= floor:
+            gap = min(gap, square)
+            if gap <= floor:
                 break
         if gap > floor:
             largest[largest.argmin()] = gap

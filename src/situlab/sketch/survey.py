@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
-from situlab.numerics.expression import normalise
+from situlab.numerics.expression import moments, normalise
 from situlab.numerics.partition import group_means, k_means, members_of
 from situlab.numerics.space import curve_order
 from situlab.sketch.sampler import Pool
@@ -16,6 +16,7 @@ _MOST_SAMPLED = 30_000
 # The shares of the cells that lie in the outermost band, and in the outer two.
 _BANDS = (0.02, 0.06)
 _DIRECTIONS = 32
+_BESIDE = 0.4
 
 
 class Survey(NamedTuple):
@@ -50,23 +51,34 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def richness(counts: sparse.csr_matrix, totals: np.ndarray) -> np.ndarray:
-    """Each cell's rank by its most unusual gene, whose share of the counts is put on a scale from that gene's mean
-    to the mean of its top 1% of cells.
+def richness(counts: sparse.csr_matrix, totals: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each cell's rank by its most unusual gene, and a little by that of the cells beside it in `order`.
 
-    A rare type is far richer in its markers than cells at large, even where components do not set it apart.
+    A rare type is far richer in its markers than cells at large, even where components do not set it apart. A gene
+    is unusual by the standard score of its share of the counts, which is damped if 1% of all cells score highly.
     """
-    shares = normalise(counts[:: len(totals) // _MOST_SAMPLED + 1], 1, log=False).tocsc()
-    n_top, genes = shares.shape[0] // 100 + 1, np.split(shares.data, shares.indptr[1:-1])
-    mean = np.array([values.sum() for values in genes]) / shares.shape[0]
-    top = np.array([np.sort(values)[-n_top:].mean() if len(values) else 0 for values in genes])
-    weight = 1 / np.where(top > 1.001 * mean, top - mean, np.inf)
-    return _ranks(_highest(counts.data, counts.indices, counts.indptr, totals, np.float32(mean), np.float32(weight)))
+    shares = normalise(counts[:: len(totals) // _MOST_SAMPLED + 1], 1, log=False)
+    mean, variance = moments(shares)
+    spread, n_top, by_gene = (
+        np.sqrt(np.where(variance > 0, variance, np.inf)),
+        shares.shape[0] // 100 + 1,
+        shares.tocsc(),
+    )
+    top = [
+        np.sort(values)[-n_top] if len(values) >= n_top else 0
+        for values in np.split(by_gene.data, by_gene.indptr[1:-1])
+    ]
+    weight = 1 / spread / np.sqrt(np.maximum((top - mean) / spread, 1))
+    scores = _highest(
+        counts.data, counts.indices, counts.indptr, totals, mean.astype(np.float32), weight.astype(np.float32)
+    )
+    scores[order] += _BESIDE * ndimage.uniform_filter1d(scores[order], 10)
+    return _ranks(scores)
 
 
 def _depth(xy: np.ndarray) -> np.ndarray:
     """The distance within the cells' convex hull, taken in 32 directions."""
-    depth, (x, y) = np.full(len(xy), np.inf, np.float32), np.float32(xy - xy.min(axis=0)).T.copy()
+    depth, (x, y) = np.full(len(xy), np.inf, np.float32), (xy - xy.min(axis=0)).T.astype(np.float32, order="C")
     for angle in np.linspace(0, np.pi, _DIRECTIONS // 2, endpoint=False, dtype=np.float32):
         along = x * np.cos(angle) + y * np.sin(angle)
         depth = np.minimum(depth, np.minimum(along - along.min(), along.max() - along))
@@ -83,4 +95,5 @@ def take_survey(pool: Pool) -> Survey:
     for rows in filter(len, members_of(pool.cells.sample)):
         depth = _depth(pool.cells.xy[rows])
         band[rows] = np.searchsorted(np.quantile(depth, _BANDS), depth)
-    return Survey(curve_order(pool.places), kind, richness(pool.cells.counts, pool.cells.totals), band)
+    order = curve_order(pool.places)
+    return Survey(order, kind, richness(pool.cells.counts, pool.cells.totals, order), band)

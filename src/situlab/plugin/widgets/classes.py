@@ -41,7 +41,7 @@ class ClassList(QWidget):
         self.reader = panel.new_runner()
         self.result: Result | None = None
         self.table: pd.DataFrame | None = None
-        self.list = QListWidget(uniformItemSizes=True, minimumHeight=130)
+        self.list = QListWidget(uniformItemSizes=True, minimumHeight=180)
         self.list.setStyleSheet("QListWidget::item { padding: 0; margin: 0; height: 20px }")
         self.list.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         self.about = text_label()

@@ -73,7 +73,7 @@ class OverlapList(QWidget):
         self.found: Overlaps | None = None
         self.dialog: DepthDialog | None = None
         self.summary = text_label()
-        self.list = QListWidget(uniformItemSizes=True, minimumHeight=130, styleSheet=_TIGHT)
+        self.list = QListWidget(uniformItemSizes=True, minimumHeight=260, styleSheet=_TIGHT)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.summary)

@@ -64,8 +64,8 @@ class TableDialog(QDialog):
 
     def __init__(self, title: str, table: "pd.DataFrame", parent: QWidget) -> None:
         super().__init__(parent, windowTitle=title)
-        self.resize(860, 640)
         figure = plot_table(table)
+        self.resize(*((1200, 800) if figure and figure.get_figwidth() > 10 else (860, 640)))
         self.view = QTableView()
         self.view.setModel(_FrameModel(table))
         self.view.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
@@ -81,8 +81,8 @@ class TableDialog(QDialog):
         self.figure_button.setEnabled(bool(figure))
         layout = QVBoxLayout(self)
         if figure:
-            layout.addWidget(FigureCanvasQTAgg(figure), 3)
-        layout.addWidget(self.view, 2)
+            layout.addWidget(FigureCanvasQTAgg(figure), 2)
+        layout.addWidget(self.view, 1)
         layout.addWidget(self.message)
         layout.addWidget(row(self.table_button, self.figure_button))
 

@@ -15,7 +15,7 @@ _MOST_NAMED = 40
 
 
 class UmapDialog(QDialog):
-    """`selected` gives a flag for each cell. `classes` count from 1, with 0 for none, and have `names` and `colours`."""
+    """`selected` gives a flag for each cell. `classes` count from 1, and have `names` and `colours`."""
 
     selected = Signal(object)
 
@@ -29,12 +29,13 @@ class UmapDialog(QDialog):
         self.canvas = FigureCanvasQTAgg(Figure(facecolor="black"))
         axes = self.canvas.figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
         palette, size = np.vstack([[0.6] * 3, colours]), np.clip(20_000 / len(self._drawn), 0.7, 14)
-        self._dots = axes.scatter(*places[self._drawn].T, c=palette[classes[self._drawn]], s=size, linewidths=0)
+        x, y = places[self._drawn].T
+        self._dots = axes.scatter(x, y, c=palette[classes[self._drawn]], s=size, linewidths=0)
         for label, name in enumerate(names if len(names) <= _MOST_NAMED else [], 1):
             if len(own := self._drawn[classes[self._drawn] == label]):
                 x, y = np.median(places[own], axis=0)
-                plate = {"facecolor": "black", "alpha": 0.5, "pad": 1, "linewidth": 0}
-                axes.text(x, y, name, color="white", size=8, ha="center", bbox=plate, parse_math=False)
+                plate = {"facecolor": "black", "alpha": 0.7, "pad": 1, "linewidth": 0}
+                axes.text(x, y, name, color="white", size=10, weight="bold", ha="center", bbox=plate, parse_math=False)
         self._lasso = LassoSelector(axes, self._select, props={"color": "white"})
         self.message = text_label("Draw around some cells to see them on the tissue.")
         layout = QVBoxLayout(self)
@@ -45,7 +46,7 @@ class UmapDialog(QDialog):
         inside = (
             Path(vertices).contains_points(self._places) if len(vertices) > 2 else np.zeros(len(self._places), bool)
         )
-        self._dots.set_alpha(np.where(inside[self._drawn] | ~inside.any(), 1, 0.2))
+        self._dots.set_alpha(np.where(inside[self._drawn] | ~inside.any(), 1, 0.2).tolist())
         self.canvas.draw_idle()
         self.message.setText(f"{inside.sum():,} cells are selected. Click to select none.")
         self.selected.emit(inside)
