@@ -3,8 +3,8 @@
 python3.13 -m venv peers && peers/bin/pip install "numba>=0.62" pyarrow ovrlpy sainsc points2regions
 python benchmarks/maps.py SECTION OUT --peers peers/bin/python
 
-Each runs in a process of its own, twice, and the second run counts; ovrlpy runs once. Times leave out imports, and reading the table.
-Ours include the fit, and writing the map. Without --peers, only ours run.
+Each runs in a process of its own, twice, and the second run counts; ovrlpy runs once. Times leave out imports, and
+reading the table. Ours include the fit, and writing the map. Without --peers, only ours run.
 """
 
 import argparse

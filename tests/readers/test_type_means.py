@@ -15,6 +15,7 @@ SAVED = {
     "a title and empty rows": "Means of my atlas\n\n" + CLEAN.replace("\nEP", "\n,,\n\nEP") + "\n",
     "no cell above the names": CLEAN.removeprefix("gene,"),
     "an index column": ",gene,T cell,1\n0,NA,0.5,0\n1,EPCAM,2,3.25\n2,7-Sep,0,7\n",
+    "genes in the middle, and remarks": "T cell,gene,1,note\n0.5,NA,0,a\n2,EPCAM,3.25,\n0,7-Sep,7,b\n",
     "genes as columns": "type,NA,EPCAM,OTHER,7-Sep\nT cell,0.5,2,1,0\n1,0,3.25,1,7\n",
     "genes as columns after an index": ",type,NA,EPCAM,7-Sep\n0,T cell,0.5,2,0\n1,1,0,3.25,7\n",
 }

@@ -12,6 +12,7 @@ from situlab.readers.text import as_numbers, read_whole
 
 _LEAST_GENES = 3
 _MOST_TYPES = 1000
+_NUMBERING = r"(?i)|#|x|no\.?|row|index|unnamed: 0|entrez.*|(gene|feature)?[_ .]?id"
 
 
 def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFrame:
@@ -35,8 +36,13 @@ def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFr
         key = 0
     else:
         key = int(down.argmax())
-    table = cells.iloc[1:, key + 1 :].set_axis(cells.iloc[1:, key]).set_axis(cells.iloc[0, key + 1 :], axis=1)
-    return table[table.index.isin(genes)]
+    table = cells.iloc[1:].set_axis(cells.iloc[1:, key]).set_axis(cells.iloc[0], axis=1)
+    table, places = table[table.index.isin(genes)], np.arange(table.shape[1])
+    # Columns of text, and row numbers or ids before the genes, are not types.
+    numbering = table.columns.str.fullmatch(_NUMBERING) & (places < key)
+    return table.loc[
+        :, as_numbers(table.set_axis(places, axis=1)).notna().any().to_numpy() & ~numbering & (places != key)
+    ]
 
 
 def read_type_means(path: Path, genes: Sequence[str]) -> TypeMeans:

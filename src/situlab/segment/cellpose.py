@@ -74,7 +74,8 @@ class Cellpose(Segmenter):
     """Find nuclei or whole cells with Cellpose 4. It is an extra, and a whole slide needs a GPU.
 
     The model is loaded once. Brightness is scaled once for the whole slide, so that a preview predicts the
-    full run, and blank tiles are skipped.
+    full run, and blank tiles are skipped. Its tiling and mask recovery are tested with flows from known masks, but
+    its accuracy has not been measured with the published weights.
     """
 
     name: ClassVar[str] = "cellpose"
