@@ -1,14 +1,17 @@
 """Clustering beside plain scanpy, on the mouse brain mirrored 2 × 2 with resampled counts.
 
-python benchmarks/cluster.py ../shared/data/cells/xenium_mouse_brain
+python3.13 -m venv peers && peers/bin/pip install "scanpy>=1.12" igraph
+python benchmarks/cluster.py ../shared/data/cells/xenium_mouse_brain peers/bin/python
 
-Times leave out imports and reading. Scanpy's compiled code is warmed on a part of the cells first. Its Louvain is
+Times leave out imports and reading. Compiled code is warmed on a part of the cells first. Scanpy's Louvain is
 igraph's, as ours is.
 """
 
+import subprocess
 import sys
+import tempfile
 import time
-import warnings
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -20,6 +23,24 @@ from sklearn.neighbors import NearestNeighbors
 import situlab
 from situlab.numerics.neighbours import nearest_neighbours
 from situlab.readers.annotated import as_cells
+
+SCANPY = """
+import sys, time, numpy as np, scanpy as sc
+whole = sc.read_h5ad(sys.argv[1] + "/cells.h5ad")
+for data in (whole[:8300].copy(), whole):
+    start = time.perf_counter()
+    sc.pp.filter_cells(data, min_counts=10)
+    sc.pp.filter_cells(data, min_genes=3)
+    sc.pp.normalize_total(data, target_sum=100)
+    sc.pp.log1p(data)
+    sc.pp.scale(data)
+    sc.pp.neighbors(data, n_neighbors=16, n_pcs=0)
+    sc.tl.louvain(data, flavor="igraph", use_weights=True)
+    print(f"scanpy: {data.n_obs:,} cells in {(seconds := time.perf_counter() - start):.1f} s", flush=True)
+found = data.obsp["distances"][::100].tolil().rows
+near = [np.resize(row, 16) for row in found]
+np.savez(sys.argv[1] + "/found.npz", seconds=seconds, clusters=data.obs.louvain.cat.codes, near=near)
+"""
 
 
 def mirrored(folder, across=2, down=2):
@@ -41,47 +62,29 @@ def timed(call, *arguments):
     return call(*arguments), time.perf_counter() - start
 
 
-def by_scanpy(data):
-    import scanpy as sc
-
-    data = data.copy()
-    sc.pp.filter_cells(data, min_counts=10)
-    sc.pp.filter_cells(data, min_genes=3)
-    sc.pp.normalize_total(data, target_sum=100)
-    sc.pp.log1p(data)
-    sc.pp.scale(data)
-    sc.pp.neighbors(data, n_neighbors=16, n_pcs=0)
-    sc.tl.louvain(data, flavor="igraph", use_weights=True)
-    return data
-
-
 def recall(points, rows, found):
     true = NearestNeighbors(n_neighbors=16).fit(points).kneighbors(points[rows], return_distance=False)
     return np.mean([np.isin(a[1:], b).mean() for a, b in zip(true, found, strict=True)])
 
 
-def main(folder):
-    warnings.simplefilter("ignore")
+def main(folder, python):
     data = mirrored(folder)
-    by_scanpy(data[:9000])
+    with tempfile.TemporaryDirectory() as scratch:
+        data.write_h5ad(Path(scratch, "cells.h5ad"))
+        subprocess.run([python, "-W", "ignore", "-c", SCANPY, scratch], check=True)
+        theirs = dict(np.load(Path(scratch, "found.npz")))
     situlab.analyse_cells(data[:30_000], situlab.Cluster(sketch_fraction=0.8))
-    theirs, their_seconds = timed(by_scanpy, data)
-    rows, clusters = np.arange(0, theirs.n_obs, 100), {"scanpy": theirs.obs.louvain}
-    found = theirs.obsp["distances"][rows].tolil().rows
-    print(
-        f"{data.n_obs:,} cells. scanpy: {their_seconds:.1f} s, {recall(theirs.X, rows, found):.1%} of true neighbours"
-    )
-    methods = {"full": {}, "full, seed 1": {"seed": 1}, "sketch": {"sketch_fraction": 0.1}}
-    for name, settings in methods.items():
+    clusters = {"scanpy": theirs["clusters"]}
+    for name, settings in {"full": {}, "full, seed 1": {"seed": 1}, "sketch": {"sketch_fraction": 0.1}}.items():
         result, seconds = timed(situlab.analyse_cells, data, situlab.Cluster(**settings))
-        clusters[name] = result.table.cluster.loc[theirs.obs_names]
-        agreement = adjusted_rand_score(clusters[name], clusters["scanpy" if name == "full" else "full"])
-        print(f"{name}: {seconds:.1f} s, {their_seconds / seconds:.1f} times as fast. {result.report[0]}")
-        print(f"  ARI with {'scanpy' if name == 'full' else 'full'}: {agreement:.3f}", flush=True)
+        clusters[name], other = result.table.cluster.dropna(), "scanpy" if name == "full" else "full"
+        print(f"{name}: {seconds:.1f} s, {theirs['seconds'] / seconds:.1f} times as fast. {result.report[0]}")
+        print(f"  ARI with {other}: {adjusted_rand_score(clusters[name], clusters[other]):.3f}", flush=True)
     points = situlab.Cluster().features(as_cells(data), situlab.Monitor()).points(slice(None))
-    found = nearest_neighbours(points, 16, seed=0, report=lambda *_: None)[1][rows]
-    print(f"Ours finds {recall(points, rows, found):.1%} of true neighbours")
+    ours = nearest_neighbours(points, 16, seed=0, report=lambda *_: None)[1][::100]
+    for name, found in {"scanpy": theirs["near"], "situlab": ours}.items():
+        print(f"{name} finds {recall(points, slice(None, None, 100), found):.1%} of the true neighbours")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

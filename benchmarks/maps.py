@@ -8,6 +8,7 @@ reading the table. Ours include the fit, and writing the map. Without --peers, o
 """
 
 import argparse
+import importlib
 import shutil
 import sys
 import time
@@ -18,6 +19,7 @@ import pandas as pd
 from measure import measure
 
 import situlab
+from situlab.numerics.buckets import group_order
 
 
 def methods(out):
@@ -32,11 +34,10 @@ def methods(out):
 
 
 def run_ours(out, name):
-    import igraph  # noqa: F401
-    import scipy.cluster.hierarchy  # noqa: F401
-    import skimage.measure  # noqa: F401
-    import sklearn.decomposition  # noqa: F401
-    import zarr  # noqa: F401
+    lazy = {"ssam, learned types": ["igraph", "sklearn.decomposition"], "regions": ["scipy.cluster.hierarchy"]}
+    for module in ("zarr", "dask.threaded", "skimage.measure", *lazy.get(name, [])):
+        importlib.import_module(module)
+    group_order(np.zeros(1, int), 1)  # numba finishes its own imports at the first call.
 
     work, run_map, method = situlab.open_section(out / "work"), situlab.run_map, methods(out)[name]
     start = time.perf_counter()
@@ -81,6 +82,7 @@ def main():
     parser.add_argument("out", type=Path, help="a new folder")
     parser.add_argument("--peers", help="the Python that has the peers")
     parser.add_argument("--once", action="store_true", help="run ours only once")
+    parser.add_argument("--only", nargs="+", help="some of ssam, regions and coherence")
     parser.add_argument("--step", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     section, out = arguments.section.resolve(), arguments.out.resolve()
@@ -88,7 +90,8 @@ def main():
         return prepare(section, out, arguments.peers) if arguments.step == "prepare" else run_ours(out, arguments.step)
     itself = [sys.executable, *sys.argv, "--step"]
     measure(*itself, "prepare")
-    for name in methods(out):
+    names = arguments.only or list(methods(out))
+    for name in names:
         for _ in range(1 if arguments.once else 2):
             peak = measure(*itself, name)[1]
         seconds = float((out / "seconds").read_text())
@@ -99,7 +102,7 @@ def main():
                 peak = measure(arguments.peers, Path(__file__).with_name("map_peers.py"), name, *files, seed)[1]
             theirs = float(np.load(files[2])["seconds"])
             print(f"  peer: {theirs:.2f} s, {peak:.2f} GB, {theirs / seconds:.1f} times as long", flush=True)
-    for name in list(methods(out))[:3] if arguments.peers else []:
+    for name in names[:3] if arguments.peers else []:
         print(f"{name}: {agreement(out, name)}")
     return shutil.rmtree(out / "work")
 

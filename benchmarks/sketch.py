@@ -35,7 +35,7 @@ from scsampler import scsampler
 points, found = np.load(sys.argv[1] + "/points.npy"), {}
 calls = {
     "geosketch": lambda seed: gs(points, len(points) // 10, seed=seed),
-    "scsampler": lambda seed: scsampler(points, len(points) // 10, random_state=seed, random_split=16, copy=True)[1],
+    "scsampler": lambda seed: scsampler(points, 0.1, random_state=seed, random_split=16, copy=True)[1],
 }
 for name, call in calls.items():
     for seed in range(3):

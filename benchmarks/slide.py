@@ -13,6 +13,7 @@ from measure import SITULAB, measure
 
 ENDINGS = {"transcripts": "parquet", "h5ad": "h5ad", "tiff": "ome.tif", "zarr": "ome.zarr", "geojson": "geojson"}
 RECIPE = '[[segment]]\nmethod = "nuclei"\n\n[[segment]]\nmethod = "assign"\nnuclei = "nuclei"\n'
+CLUSTERS = '\n[[cells]]\nmethod = "cluster"\n'
 
 
 def time_index(bundle, work):
@@ -43,6 +44,7 @@ def main():
     parser.add_argument("work", type=Path, help="a new folder")
     parser.add_argument("--reference", type=Path)
     parser.add_argument("--index-only", action="store_true", help="compare indexing with pyarrow, and stop")
+    parser.add_argument("--run-only", action="store_true", help="stop after `situlab run`")
     arguments = parser.parse_args()
     bundle, work = arguments.bundle, arguments.work
     work.mkdir(parents=True)
@@ -56,9 +58,11 @@ def main():
 
     print(f"{n_rows:,} transcripts")
     report("open, with the vendor's cells", "info", bundle, "-w", work)
-    (work / "recipe.toml").write_text(RECIPE)
+    (work / "recipe.toml").write_text(RECIPE + CLUSTERS)
     scoring = ["--reference", arguments.reference, "--label-key", "celltype_major"] if arguments.reference else []
     report("run", "run", work, "--recipe", work / "recipe.toml", *scoring)
+    if arguments.run_only:
+        return None
     # Another column of cell types makes it score everything afresh.
     if arguments.reference:
         report("score alone", "score", work, "--label-key", "celltype_minor")
@@ -66,6 +70,21 @@ def main():
     for kind, ending in ENDINGS.items():
         report(
             f"export {kind}", "export", work, "--from", "assign", "--to", kind, "-o", work / "out" / f"assign.{ending}"
+        )
+        shutil.rmtree(work / "out")
+    for kind in ("ssam", "regions", "coherence"):
+        report(f"map {kind}", "map", kind, work)
+    for kind in ("transcripts", "tiff", "geojson"):
+        report(
+            f"export ssam {kind}",
+            "export",
+            work,
+            "--from",
+            "ssam",
+            "--to",
+            kind,
+            "-o",
+            work / "out" / f"ssam.{ENDINGS[kind]}",
         )
         shutil.rmtree(work / "out")
     return None

@@ -57,6 +57,21 @@ def test_tiles_and_previews_give_the_same_pixels(work, method):
         assert np.array_equal(tiled.counts(), counts[1:])
 
 
+def test_a_cancelled_map_resumes_from_its_finished_tiles(work):
+    method, compute, seen = situlab.Points2Regions(k=5), Compute(workers=1, tiling=Tiling(1)), []
+    monitor = situlab.Monitor(lambda step: step.stage == method.title and step.done == 4 and monitor.cancel())
+    with pytest.raises(situlab.Cancelled):
+        situlab.run_map(work, method, compute=compute, monitor=monitor)
+    resumed = situlab.run_map(work, method, compute=compute, monitor=situlab.Monitor(seen.append))
+    assert next(step.done for step in seen if step.stage == method.title) == 4
+    assert np.array_equal(at_transcripts(work, resumed), at_transcripts(work, situlab.run_map(work, method, "whole")))
+
+
+def test_a_recipe_brings_the_clusters_that_give_a_map_its_types(work):
+    steps = situlab.recipe_for(work, "map", situlab.Ssam(cells="assign")).steps
+    assert [method.name for method in steps.values()] == ["assign", "cluster", "ssam"]
+
+
 def test_changing_k_does_not_redo_the_smoothing(work, monkeypatch):
     box = Box(50, 60, 200, 180)
     situlab.preview_map(work, situlab.Points2Regions(k=5, smoothing_um=2.2), box)

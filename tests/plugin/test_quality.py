@@ -43,7 +43,7 @@ def test_an_overlay_is_computed_when_chosen(model, work, method, layer):
     model.quality.tissue.overlay.choose(method)
     model.wait()
     assert (model.viewer.layers[layer].visible, model.viewer.layers[layer].colorbar.visible) == (True, True)
-    assert not model.viewer.layers["assign-purity"].visible
+    assert "assign-purity" not in model.viewer.layers
     assert 0 < np.nanmean(np.asarray(model.viewer.layers[layer].data)) < 0.5
 
 

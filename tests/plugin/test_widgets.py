@@ -89,6 +89,8 @@ def test_cells_can_be_coloured_by_any_column(model, finished, column):
     expected = situlab.cell_table(finished, finished["assign"])[column]
     if column == "n_transcripts":
         assert np.array_equal(filled, np.append(np.nan, expected)[labels], equal_nan=True)
+    elif column == "has_nucleus":
+        assert np.array_equal(filled, np.append(False, expected)[labels])
     else:
         names = ["nan", *(model.section.legend.item(n).text() for n in range(model.section.legend.count()))]
         assert np.array_equal(np.array(names)[filled], np.append("nan", list(map(str, expected)))[labels])
@@ -161,7 +163,7 @@ def test_a_row_of_scores_shows_its_cells_and_map(model, finished):
     model.open(finished.path)
     model.quality.compare.board.table.cellClicked.emit(0, 2)
     assert {layer.name for layer in model.viewer.layers if layer.visible} >= {"vendor", "vendor-purity"}
-    assert not model.viewer.layers["assign-purity"].visible
+    assert "assign-purity" not in model.viewer.layers
     model.quality.tissue.overlay.choose(None)
     assert not model.viewer.layers["vendor-purity"].visible
 

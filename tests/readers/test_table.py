@@ -64,7 +64,7 @@ def test_units_and_pixel_size_are_asked_for_and_remembered(tmp_path):
     work = open_table(tmp_path, table, image=image, pixel_size_um=0.5, units="px")
     assert points_of(work).x.max() == pytest.approx(table.x.max() / 2)
     assert situlab.open_section(tmp_path / "table.parquet", work.path).id == work.id
-    with pytest.raises(SitulabError, match="another pixel size or unit"):
+    with pytest.raises(SitulabError, match="another pixel size, unit"):
         situlab.open_section(tmp_path / "table.parquet", work.path, pixel_size_um=0.6)
 
 

@@ -121,5 +121,6 @@ def test_balanced_meets_its_targets_on_real_cells(shared, name, key):
     assert balanced[0] <= 0.6 * uniform[0]
     assert balanced[1] <= geosketch[1]
     assert balanced[2] <= 1.1 * uniform[2]
-    assert balanced[3] >= 0.15 or not key
+    # Only two of the sets come with rare types.
+    assert balanced[3] >= 0.15 or name not in ("merfish_preoptic.h5ad", "osmfish_cortex.h5ad")
     assert balanced[4] <= 1.3

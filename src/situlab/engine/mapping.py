@@ -89,7 +89,11 @@ def _write_counts(path: Path, tiles: list[Tile], n_classes: int, n_genes: int) -
 
 def write_map(plan: Plan[Mapper], folder: Path, scratch: Path, *, compute: Compute, monitor: Monitor) -> dict[str, Any]:
     """Run a plan on the whole section, write the files of a `Map`, and return its details."""
-    method = plan.method
+    from dask.base import tokenize
+
+    # Another machine may fit other classes, which must not be mixed with the tiles of a stopped run.
+    method, scratch = plan.method, scratch / tokenize(plan.model)
+    scratch.mkdir(exist_ok=True)
     _, tiles = run_tiles(_map_tile, plan, scratch, compute=compute, monitor=monitor)
     # Starting on a chunk of the lattice keeps every level's pixels on their own lattice.
     covered = reduce(Box.union, (tile.box for tile in tiles), plan.section.bounds)

@@ -42,14 +42,15 @@ def make_field(points: Transcripts, pixel_um: float, *, bandwidth_um: float, rea
     """The field of at least one transcript, in transcripts per µm². With `snap`, each lies at its pixel's centre."""
     y, x = (values / np.float64(pixel_um) for values in (points.y, points.x))
     order, buckets = sort_into_buckets(x, y, _SIDE / 4)
-    row, column = (np.floor(values[order]).astype(np.int32) for values in (y, x))
-    steps = [((values[order] % 1 * _STEPS).astype(np.int32)).clip(0, _STEPS - 1) for values in (y, x)]
-    steps = [np.full_like(step, _STEPS // 2) for step in steps] if snap else steps
+    places = np.stack([y[order], x[order]])
+    row, column = pixels = np.floor(places).astype(np.int32)
+    steps = np.minimum(((places - pixels) * _STEPS).astype(np.int32), _STEPS - 1)
+    row_step, column_step = np.full_like(steps, _STEPS // 2) if snap else steps
     radius = max(round(reach * bandwidth_um / pixel_um), 1)
     gaps = np.arange(-radius, radius + 1) + 0.5 - (np.arange(_STEPS)[:, None] + 0.5) / _STEPS
     kernel = np.exp(-0.5 * (gaps * pixel_um / bandwidth_um) ** 2)
     kernel = np.pad(kernel / kernel.sum(axis=1, keepdims=True) / pixel_um, ((0, 0), (_SIDE, _SIDE))).astype(np.float32)
-    return Field(row, column, *steps, points.gene[order].astype(np.int32), buckets, kernel, radius)  # type: ignore[call-arg]
+    return Field(row, column, row_step, column_step, points.gene[order].astype(np.int32), buckets, kernel, radius)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -180,6 +181,19 @@ def _project(patches: np.ndarray, genes: np.ndarray, signatures: np.ndarray, sco
             scores[k, p] += a * patches[0, p] + b * patches[1, p] + c * patches[2, p] + d * patches[3, p]
 
 
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _two_best(scores: np.ndarray, offsets: np.ndarray, ranked: np.ndarray) -> None:
+    """Fill the rows of `ranked` with each pixel's best and second signature, and their scores."""
+    best, second, high, next_high = ranked[0], ranked[1], ranked[2], ranked[3]
+    ranked[:2], ranked[2:] = 0, -1e30
+    for k in range(len(scores)):
+        for p in range(_AREA):
+            score, first, old, next_old = scores[k, p] + offsets[k], best[p], high[p], next_high[p]
+            runner_up = f32(k) if score > next_old else second[p]
+            best[p], second[p] = f32(k) if score > old else first, first if score > old else runner_up
+            high[p], next_high[p] = max(old, score), max(next_old, min(old, score))
+
+
 @numba.njit(cache=True, nogil=True)
 def _group_by_gene(found: np.ndarray, gene: np.ndarray, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some transcripts with each gene's together, and where each gene starts. `tally` is zeros, and is left so."""
@@ -207,7 +221,7 @@ def _match(field: Field, how: Comparison, top: int, left: int, out: Match) -> No
     # What a pixel with no gene at all would give.
     absent = -how.mean * how.weight
     first_scores, first_sums = (how.signatures.T * absent).sum(axis=1), (absent.sum(), (absent**2).sum())
-    n_used = (how.weight > 0).sum()
+    n_used, ranked = (how.weight > 0).sum(), np.empty((4, _AREA), np.float32)
     for y in range(0, out.total.shape[0], _SIDE):
         for x in range(0, out.total.shape[1], _SIDE):
             corner = (top + y, left + x)
@@ -228,19 +242,13 @@ def _match(field: Field, how: Comparison, top: int, left: int, out: Match) -> No
                 if n_held == 4 or j == len(starts) - 2:
                     _project(patches, genes, how.signatures, scores)
                     patches[:], n_held = 0, 0
+            _two_best(scores, first_scores, ranked)
             for p in range(_AREA):
-                best, second, high, next_high = 0, 0, -np.inf, -np.inf
-                for k in range(n_signatures):
-                    score = scores[k, p] + first_scores[k]
-                    if score > high:
-                        best, second, high, next_high = k, best, score, high
-                    elif score > next_high:
-                        second, next_high = k, score
                 squares = sums[1, p] + first_sums[1] - how.centre * (sums[0, p] + first_sums[0]) ** 2 / n_used
                 inverse = 1 / np.sqrt(squares) if squares > 1e-12 else 0.0
                 at = (y + p // _SIDE, x + p % _SIDE)
-                out.total[at], out.best[at], out.second[at] = total[p], best, second
-                out.best_score[at], out.second_score[at] = high * inverse, max(next_high, -1e30) * inverse
+                out.total[at], out.best[at], out.second[at] = total[p], ranked[0, p], ranked[1, p]
+                out.best_score[at], out.second_score[at] = ranked[2, p] * inverse, ranked[3, p] * inverse
 
 
 def match_signatures(field: Field, how: Comparison, grid: Grid) -> Match:

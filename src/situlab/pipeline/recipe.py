@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from situlab.cells.cluster import Cluster
 from situlab.engine.schedule import Compute
+from situlab.maps.ssam import Ssam
 from situlab.model.cells import CellMethod
 from situlab.model.errors import Cancelled, SitulabError, explain, reading
 from situlab.model.method import NO_PARENT, Mapper, Method, Segmenter
@@ -126,6 +127,11 @@ def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
                 parent = "nuclei"
             if parent not in (None, NO_PARENT):
                 add_stored(work.get(parent, Segmentation))
+        if isinstance(method, Ssam) and method.cells != NO_PARENT:
+            for kept in work.annotations(work.get(method.cells, Segmentation)):
+                origin, column = kept.provenance.origin, kept.table.columns[0]
+                if origin.method in CELL_METHODS and column == (method.label_key or Cluster.column):
+                    steps[column] = CELL_METHODS[origin.method](**origin.parameters)
         steps[name] = method
 
     add(name, method)
