@@ -1,3 +1,4 @@
+import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import situlab
 from situlab import Cluster, Monitor
+from situlab.cells import umap
 from situlab.cells.features import variable_genes
 from situlab.cells.markers import find_markers
 from situlab.numerics import communities, expression
@@ -108,13 +110,41 @@ def test_a_number_of_clusters_is_met(shared, n_clusters):
     assert abs(situlab.analyse_cells(data, Cluster(n_clusters=n_clusters)).table.cluster.nunique() - n_clusters) <= 1
 
 
+@pytest.mark.parametrize("resolution", [0.3, 1, 3])
+def test_louvain_reaches_igraph_s_modularity(shared, resolution):
+    import igraph
+
+    cells = as_cells(situlab.read_cells(shared / "cells" / "merfish_preoptic.h5ad"))
+    weights = Cluster().graph(Cluster().features(cells, Monitor()).points(slice(None)), Monitor())
+    graph = igraph.Graph.Weighted_Adjacency(sparse.csr_matrix(weights), mode="upper")
+    random.seed(0)
+    theirs = graph.community_multilevel("weight", resolution=resolution).membership
+    ours = communities.find_communities(weights, "louvain", resolution=resolution, seed=0)[0]
+    assert graph.modularity(ours, "weight", resolution) > graph.modularity(theirs, "weight", resolution) - 0.005
+
+
+def test_nine_in_ten_neighbours_are_found_in_pure_noise_too():
+    points = np.random.default_rng(0).normal(size=(25_000, 40)).astype(np.float32)
+    found = nearest_neighbours(points, 16, seed=0, report=lambda *_: None)[1][::50]
+    true = NearestNeighbors(n_neighbors=16).fit(points).kneighbors(points[::50], return_distance=False)
+    assert np.mean([np.isin(a[1:], b).mean() for a, b in zip(true, found, strict=True)]) >= 0.9
+
+
+def test_a_umap_of_a_sample_places_the_other_cells_with_their_type(monkeypatch):
+    monkeypatch.setattr(umap, "_MOST_EMBEDDED", 300)
+    data = typed_cells(1200)
+    places = situlab.analyse_cells(data, situlab.Umap()).table
+    nearest = NearestNeighbors(n_neighbors=1).fit(places).kneighbors()[1][:, 0]
+    assert (data.obs.kind.values[nearest] == data.obs.kind.values).mean() > 0.98
+
+
 def test_a_worker_thread_gets_the_same_clusters_from_another_process(monkeypatch):
     monkeypatch.setattr(communities, "_LONG_NODES", 100)
     data = typed_cells(400)
-    here = situlab.analyse_cells(data, Cluster()).table
-    monkeypatch.delattr(communities, "_cluster")
+    here = situlab.analyse_cells(data, method := Cluster(algorithm="leiden")).table
+    monkeypatch.delattr(communities, "_leiden")
     with ThreadPoolExecutor(1) as thread:
-        assert thread.submit(situlab.analyse_cells, data, Cluster()).result().table.equals(here)
+        assert thread.submit(situlab.analyse_cells, data, method).result().table.equals(here)
 
 
 def test_a_sketch_s_clusters_extend_to_all_and_mixed_cells_are_less_sure():

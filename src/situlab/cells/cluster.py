@@ -1,5 +1,6 @@
 """Clusters of cells."""
 
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from situlab.model.cells import Cells, Findings
 from situlab.model.method import parameter
 from situlab.model.monitor import Monitor
 from situlab.numerics.communities import by_size, find_communities
-from situlab.numerics.neighbours import nearest_among
+from situlab.numerics.neighbours import nearest_known
 
 _MOST_WHOLE, _AUTOMATIC_SKETCH = 250_000, 100_000
 _VOTERS = 15
@@ -20,15 +21,13 @@ def extend_labels(
     features: Features, among: np.ndarray, labels: np.ndarray, monitor: Monitor
 ) -> tuple[np.ndarray, np.ndarray]:
     """For every cell, the commonest label of its 15 nearest `among` some, and that label's share of the votes."""
-    axes, (n_cells, _), n_labels = features.leading_axes(among), features.matrix.shape, labels.max() + 1
-    known, found, shares = axes.project(features.matrix[among]), np.zeros(n_cells, int), np.zeros(n_cells, np.float32)
-    for start in range(0, n_cells, 8192):
-        monitor.update("Extending the clusters", start, n_cells)
-        span = slice(start, start + 8192)
-        nearest = labels[nearest_among(axes.project(features.matrix[span]), known, _VOTERS, monitor.check)]
+    points, n_labels = features.leading_axes(among).project(features.matrix), labels.max() + 1
+    found, shares = np.zeros(len(points), int), np.zeros(len(points), np.float32)
+    for rows, near in nearest_known(points, among, _VOTERS, partial(monitor.update, "Extending the clusters")):
+        nearest = labels[near]
         keys = nearest + n_labels * np.arange(len(nearest))[:, None]
         votes = np.bincount(keys.ravel(), minlength=n_labels * len(nearest)).reshape(-1, n_labels)
-        found[span], shares[span] = votes.argmax(axis=1), votes.max(axis=1) / nearest.shape[1]
+        found[rows], shares[rows] = votes.argmax(axis=1), votes.max(axis=1) / nearest.shape[1]
     return found, shares
 
 
@@ -37,8 +36,8 @@ class Cluster(GraphMethod):
 
     The defaults are the best workflow of Marco Salas et al. 2025: scale each cell to 100, take the logarithm,
     standardise each gene, keep all components, link 16 neighbours with UMAP's weights, and run Louvain. Clusters
-    are numbered from 0 by size, and cells that fail the filter have none. Beyond 20,000 cells, a few neighbours
-    are missed.
+    are numbered from 0 by size, and cells that fail the filter have none. Beyond 20,000 cells, up to a tenth of
+    the neighbours are missed.
 
     Through a sketch, only the sketch is clustered, with the resolution divided by the fourth root of its fraction.
     Every cell then takes the commonest cluster of its 15 nearest sketch cells in 50 components, and

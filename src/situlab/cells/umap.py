@@ -1,5 +1,6 @@
 """A UMAP of the cells."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from situlab.model.cells import Cells, Findings
 from situlab.model.errors import SitulabError
 from situlab.model.method import parameter
 from situlab.model.monitor import Monitor
-from situlab.numerics.neighbours import nearest_among
+from situlab.numerics.neighbours import nearest_known
 
 _MOST_EMBEDDED, _LEAST_CELLS = 20_000, 10
 
@@ -51,9 +52,9 @@ class Umap(GraphMethod):
         scanpy.tl.umap(data, min_dist=self.min_dist, init_pos=np.float32(start), random_state=self.seed)
         places, layout = np.full((len(cells), 2), np.nan, np.float32), np.asarray(data.obsm["X_umap"])
         if len(among) < n_cells:
-            monitor.update("Placing the other cells")
-            nearest = nearest_among(axes.project(features.matrix), known, 5, monitor.check)
-            places[features.rows] = np.median(layout[nearest], axis=1)
+            report = partial(monitor.update, "Placing the other cells")
+            for rows, nearest in nearest_known(axes.project(features.matrix), among, 5, report):
+                places[features.rows[rows]] = np.median(layout[nearest], axis=1)
         places[features.rows[among]] = layout
         return Findings(
             pd.DataFrame(places, columns=[f"{self.column}_1", f"{self.column}_2"]), [f"A UMAP of {features}."]

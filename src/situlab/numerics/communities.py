@@ -1,14 +1,16 @@
-"""Communities of a symmetric weighted graph, by igraph."""
+"""Communities of a symmetric weighted graph."""
 
 import math
 import random
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
+
+from situlab.numerics.louvain import louvain
 
 Algorithm = Literal["louvain", "leiden"]
 
@@ -23,33 +25,38 @@ def by_size(labels: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
 
 
-def _cluster(graph: Any, weights: list[float], algorithm: Algorithm, resolution: float, seed: int) -> np.ndarray:
+def _leiden(weights: sparse.csr_array, seed: int) -> Callable[[float], np.ndarray]:
     import igraph
 
-    with _lock:
-        igraph.set_random_number_generator(random.Random(seed))
-        try:
-            if algorithm == "louvain":
-                found = graph.community_multilevel(weights, resolution=resolution)
-            else:
-                found = graph.community_leiden("modularity", weights, resolution, n_iterations=2)
-        finally:
-            igraph.set_random_number_generator(random)
-    return by_size(np.array(found.membership))
+    edges = sparse.triu(weights, k=1, format="coo")
+    graph = igraph.Graph(n=edges.shape[0], edges=zip(edges.row.tolist(), edges.col.tolist(), strict=True))
+    graph.es["weight"] = edges.data.tolist()
+
+    def cluster(resolution: float) -> np.ndarray:
+        with _lock:
+            igraph.set_random_number_generator(random.Random(seed))
+            try:
+                return np.array(graph.community_leiden("modularity", "weight", resolution, n_iterations=2).membership)
+            finally:
+                igraph.set_random_number_generator(random)
+
+    return cluster
 
 
 def _search(
-    edges: sparse.coo_array, algorithm: Algorithm, resolution: float, n_wanted: int | None, seed: int
+    weights: sparse.csr_array,
+    algorithm: Algorithm,
+    resolution: float,
+    n_wanted: int | None,
+    seed: int,
+    check: Callable[[], None] = lambda: None,
 ) -> tuple[np.ndarray, float]:
-    import igraph
-
-    graph = igraph.Graph(n=edges.shape[0], edges=zip(edges.row.tolist(), edges.col.tolist(), strict=True))
-    weights = edges.data.tolist()
+    cluster = _leiden(weights, seed) if algorithm == "leiden" else lambda value: louvain(weights, value, seed, check)
     if not n_wanted:
-        return _cluster(graph, weights, algorithm, resolution, seed), resolution
+        return by_size(cluster(resolution)), resolution
     low, high, resolution, tried = 0.0, math.inf, min(n_wanted / 15, 4), []
     for turn in range(1, _MOST_TRIES + 1):
-        labels = _cluster(graph, weights, algorithm, resolution, seed)
+        labels = by_size(cluster(resolution))
         tried.append((abs((n_found := labels.max() + 1) - n_wanted), turn, labels, resolution))
         low, high = (resolution, high) if n_found < n_wanted else (low, resolution)
         if n_found == n_wanted or high < 1.02 * low:
@@ -73,9 +80,10 @@ def find_communities(
 
     With `n_wanted`, the resolution is searched for that gives the nearest number.
     """
-    job = (sparse.triu(weights, k=1, format="coo"), algorithm, resolution, n_wanted, seed)
-    if weights.shape[0] < _LONG_NODES or threading.current_thread() is threading.main_thread():
-        return _search(*job)
+    job = (weights, algorithm, resolution, n_wanted, seed)
+    waited_for = threading.current_thread() is threading.main_thread()
+    if algorithm == "louvain" or weights.shape[0] < _LONG_NODES or waited_for:
+        return _search(*job, check)
 
     import loky
 

@@ -1,10 +1,11 @@
 """Nearest neighbours in expression, and scanpy's graph of them.
 
 Distances come from matrix products between compact groups of cells. A few cells of each group are first compared
-with all, which shows what other groups it must be compared with.
+with all, which shows what other groups it must be compared with. More are sent until the next ones find few
+neighbours in groups that the last had missed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numba
@@ -15,7 +16,8 @@ from situlab.numerics.partition import split_groups
 
 _ALWAYS_EXACT = 20_000
 _GROUP = 500
-_SCOUTS = 16
+_FIRST_SCOUTS = 2
+_COVERED = 0.88
 _BLOCK = 1024
 
 
@@ -76,6 +78,24 @@ def nearest_among(queries: np.ndarray, points: np.ndarray, k: int, check: Callab
     return found[1]
 
 
+def _scout(
+    points: np.ndarray, starts: np.ndarray, k: int, rng: np.random.Generator, report: Callable[[int, int], None]
+) -> np.ndarray:
+    """Which groups hold each other's neighbours."""
+    sizes = np.diff(starts)
+    group_of, paired, n_scouts = np.repeat(np.arange(len(sizes)), sizes), np.eye(len(sizes), dtype=bool), _FIRST_SCOUTS
+    while True:
+        scouts = (starts[:-1, None] + rng.integers(sizes[:, None], size=(len(sizes), n_scouts))).ravel()
+        # Twice the neighbours that are wanted show more of the groups, and always enough cells.
+        seen = group_of[nearest_among(points[scouts], points, 2 * k, lambda: report(0, 0))]
+        covered = np.average(paired[group_of[scouts, None], seen[:, 1:k]].mean(axis=1), weights=sizes[group_of[scouts]])
+        seen = seen[:, :k] if covered >= _COVERED else seen
+        paired[group_of[scouts, None], seen] = paired[seen, group_of[scouts, None]] = True
+        if covered >= _COVERED:
+            return paired
+        n_scouts += 1
+
+
 def nearest_neighbours(
     points: np.ndarray, k: int, *, seed: int, report: Callable[[int, int], None]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -86,15 +106,8 @@ def nearest_neighbours(
     else:
         groups = split_groups(points, [np.arange(n_points)], _GROUP, rng)
     order, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
-    points, paired = points[order], np.ones((len(groups),) * 2, bool)
-    if n_points > _ALWAYS_EXACT:
-        group_of = np.repeat(np.arange(len(groups)), np.diff(starts))
-        scouts = np.flatnonzero(np.arange(n_points) - starts[group_of] < _SCOUTS)
-        # Twice the neighbours that are wanted show more of the groups, and always enough cells.
-        seen = nearest_among(points[scouts], points, 2 * k, lambda: report(0, 0))
-        paired = np.eye(len(groups), dtype=bool)
-        paired[group_of[scouts, None], group_of[seen]] = True
-        paired |= paired.T
+    points = points[order]
+    paired = np.ones((len(groups),) * 2, bool) if n_points <= _ALWAYS_EXACT else _scout(points, starts, k, rng, report)
     found, norms = _unfilled(n_points, k), (_norms(points),) * 2
     spans = [slice(start, stop) for start, stop in pairwise(starts)]
     for span in spans:
@@ -131,3 +144,23 @@ def umap_graph(distances: np.ndarray, indices: np.ndarray) -> sparse.csr_array:
     entries = weights.ravel(), indices[:, 1:].ravel(), np.arange(n_points + 1) * (k - 1)
     directed = sparse.csr_array(entries, shape=(n_points, n_points))
     return sparse.csr_array(directed + directed.T - directed * directed.T)
+
+
+def nearest_known(
+    points: np.ndarray, known: np.ndarray, k: int, report: Callable[[int, int], None]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A group of points at a time, with each one's `k` nearest of the points `known`, by their places in that.
+
+    A group looks among its own known points and their neighbours, so with many points a few are missed.
+    """
+    places = np.full(len(points), -1)
+    places[known] = np.arange(len(known))
+    groups = split_groups(
+        points, [np.arange(len(points))], _GROUP * len(points) // len(known), np.random.default_rng(0)
+    )
+    around = nearest_neighbours(points[known], k, seed=0, report=report)[1]
+    for done, rows in enumerate(groups):
+        report(done, len(groups))
+        own = places[rows][places[rows] >= 0]
+        among = np.unique(around[own]) if len(own) else np.arange(len(known))
+        yield rows, among[nearest_among(points[rows], points[known[among]], k, lambda: None)]
