@@ -57,6 +57,11 @@ def test_tiles_and_previews_give_the_same_pixels(work, method):
         assert np.array_equal(tiled.counts(), counts[1:])
 
 
+@pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
+def test_a_preview_beside_the_tissue_is_empty(finished, method):
+    assert not np.nan_to_num(situlab.preview_map(finished, method, Box(-400, 0, -300, 50)).values).any()
+
+
 def test_a_cancelled_map_resumes_from_its_finished_tiles(work):
     method, compute, seen = situlab.Points2Regions(k=5), Compute(workers=1, tiling=Tiling(1)), []
     monitor = situlab.Monitor(lambda step: step.stage == method.title and step.done == 4 and monitor.cancel())
@@ -99,7 +104,7 @@ def test_a_reference_its_table_of_means_and_typed_cells_all_give_the_true_types(
     assert (found[0] == found[1]).mean() > 0.9999
 
 
-def test_classes_are_named_merged_renamed_and_reset(work, tissue):
+def test_classes_are_named_merged_renamed_and_reset(work, tissue, tmp_path):
     made = situlab.run_map(work, situlab.Points2Regions(k=20))
     first, before, truth = made.classes, at_transcripts(work, made), true_types(work, tissue)
     situlab.name_classes(work, "regions", tissue / "reference.h5ad", "cell_type")
@@ -109,6 +114,8 @@ def test_classes_are_named_merged_renamed_and_reset(work, tissue):
     assert again.counts().sum() == np.count_nonzero(before)
     work.rename_classes("regions", {again.classes[1]: " =Mine "})
     assert situlab.class_table(work, "regions").index[1] == "=Mine"
+    situlab.save_table(situlab.signature_table(work, "regions"), tmp_path / "s.csv")
+    assert pd.read_csv(tmp_path / "s.csv").columns[2] == "'=Mine"
     for names, message in [({"nothing": "a"}, "has no class 'nothing'"), ({"=Mine": " "}, "needs a name")]:
         with pytest.raises(SitulabError, match=message):
             work.rename_classes("regions", names)

@@ -61,7 +61,7 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
     from situlab.store.results import Result
     from situlab.store.workspace import is_workspace
 
-    results = {}
+    results, given = {}, []
     with progress() as monitor:
         if (
             data != "demo"
@@ -74,6 +74,7 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
             work = input.open(data, workspace, monitor)
             source, census = work.source, work.transcripts.census
             results = {name: result.kind for name, result in work.results(Result).items()}
+            given = [line for cells in work.segmentations.values() if cells.given for line in cells.report]
         else:
             source = find_source(data, input.options)
             census = take_census(source, monitor)
@@ -81,7 +82,7 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
         print_json(summarise(source, census) | {"results": results})
     else:
         listed = [f"Result: {name} ({kind})" for name, kind in results.items()]
-        print(f"{source.name} ({source.format})", *summary_lines(source, census), *listed, sep="\n")
+        print(f"{source.name} ({source.format})", *summary_lines(source, census), *given, *listed, sep="\n")
     return None
 
 

@@ -29,7 +29,7 @@ def save_table(table: "pd.DataFrame", path: str | Path, *, overwrite: bool = Fal
         words = pa.array(table[name].astype(object), pa.string(), from_pandas=True)
         table[name] = as_spreadsheet_text(words).to_pylist()
     with atomic(path) as draft:
-        table.to_csv(draft, index=False)
+        table.to_csv(draft, index=False, header=as_spreadsheet_text(pa.array(map(str, table), pa.string())).to_pylist())
 
 
 def save_figure(figure: "Figure", path: str | Path, *, overwrite: bool = False) -> None:

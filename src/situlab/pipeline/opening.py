@@ -55,7 +55,8 @@ def find_source(data: str | Path, options: OpenOptions, workspace: Path | None =
 def find_image(data: str | Path, options: OpenOptions, workspace: Path | None = None) -> Image | None:
     """A section's image, which can be shown before its transcripts are indexed."""
     if data != DEMO and is_workspace(Path(data)):
-        return Workspace(Path(data).resolve()).section.image
+        work = Workspace(Path(data).resolve())
+        return work.section.image if work.source.image else None
     files = find_source(data, options, workspace).image
     return open_image(files) if files else None
 
