@@ -165,7 +165,7 @@ def test_a_row_of_scores_shows_its_cells_and_map(model, finished):
     assert {layer.name for layer in model.viewer.layers if layer.visible} >= {"vendor", "vendor-purity"}
     assert "assign-purity" not in model.viewer.layers
     model.quality.tissue.overlay.choose(None)
-    assert not model.viewer.layers["vendor-purity"].visible
+    assert "vendor-purity" not in model.viewer.layers
 
 
 def test_the_curves_apply_their_distance(model, work):
