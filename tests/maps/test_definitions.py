@@ -16,7 +16,7 @@ from situlab.maps.signatures import shared_neighbours, unit_rows
 from situlab.maps.ssam import assignment_score
 from situlab.model.geometry import Box, Grid
 from situlab.model.section import Transcripts
-from situlab.numerics.polygons import polygonise
+from situlab.numerics.polygons import _join, polygonise
 from situlab.pipeline.classes import compartments
 
 GRID = Grid.covering(Box(-20, -13, 41, 30), 1)
@@ -187,3 +187,13 @@ def test_polygons_are_valid_and_hold_exactly_their_pixels(labels):
     assert shapely.is_valid(polygons).all()
     y, x = np.indices(labels.shape) + 0.5
     assert np.array_equal(sum(n * shapely.contains_xy(p, x, y) for n, p in zip(found, polygons, strict=True)), labels)
+
+
+@given(arrays(np.uint16, (9, 14), elements=st.sampled_from([1, 1, 1, 0])).filter(np.any))
+def test_pieces_of_two_squares_join_into_the_polygons_of_the_whole(labels):
+    halves = [polygonise(labels * side)[1] for side in (np.arange(14) < 7, np.arange(14) >= 7) if (labels * side).any()]
+    cut = np.array([piece for half in halves for piece in half if 7 in piece.bounds[::2]])
+    whole = [piece for piece in polygonise(labels)[1] if piece.bounds[0] <= 7 <= piece.bounds[2]]
+    joined = _join(cut) if len(cut) else []
+    assert len(joined) == len(whole)
+    assert all(piece.is_valid and any(piece.equals(other) for other in whole) for piece in joined)

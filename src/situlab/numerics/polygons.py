@@ -1,5 +1,6 @@
 """A map's classes as polygons with holes, along the edges of its pixels."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -30,10 +31,20 @@ def polygonise(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return labels[y, x][labels[y, x] > 0], faces[labels[y, x] > 0]
 
 
+def _join(pieces: np.ndarray) -> np.ndarray:
+    """The union of pieces that meet only along the sides of squares. Their holes lie clear of those, and sit it out."""
+    joined = shapely.get_parts(shapely.union_all(shapely.polygons(shapely.get_exterior_ring(pieces))))
+    holed = pieces[shapely.get_num_interior_rings(pieces) > 0]
+    owners, parts = shapely.STRtree(shapely.point_on_surface(holed)).query(joined, "contains")
+    for owner in np.unique(owners):
+        holes = [ring for piece in (joined[owner], *holed[parts[owners == owner]]) for ring in piece.interiors]
+        joined[owner] = shapely.polygons(joined[owner].exterior, holes)
+    return joined
+
+
 def class_polygons(classes: Map, monitor: Monitor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Labels and polygons on the lattice of the map's pixels, a few at a time. No piece is cut where squares meet."""
-    squares = list(classes.squares())
-    held_labels, held = np.zeros(0, np.uint16), np.zeros(0, object)
+    squares, held = list(classes.squares()), defaultdict(list)
     for done, square in enumerate(squares):
         monitor.update("Tracing regions", done, len(squares))
         corner, (height, width) = (square.column, square.row), square.shape
@@ -43,16 +54,9 @@ def class_polygons(classes: Map, monitor: Monitor) -> Iterator[tuple[np.ndarray,
             cut = (x0 == 0) | (y0 == 0) | (x1 == width) | (y1 == height)
             polygons = shapely.transform(polygons, lambda xy, corner=corner: xy + corner)
             yield labels[~cut], polygons[~cut]
-            held_labels, held = np.append(held_labels, labels[cut]), np.append(held, polygons[cut])
-        last = done + 1 == len(squares)
-        if len(held) and (last or squares[done + 1].row != square.row):
-            # At the end of a row of squares, pieces join. Those that reach its lower edge wait for the next.
-            joined = {
-                label: shapely.get_parts(shapely.union_all(held[held_labels == label]))
-                for label in np.unique(held_labels)
-            }
-            held_labels = np.repeat(list(joined), [len(parts) for parts in joined.values()])
-            held = np.concatenate(list(joined.values()))
-            waiting = (shapely.bounds(held)[:, 3] == square.row + height) & (not last)
-            yield held_labels[~waiting], held[~waiting]
-            held_labels, held = held_labels[waiting], held[waiting]
+            for label, polygon in zip(labels[cut], polygons[cut], strict=True):
+                held[label].append(polygon)
+    for done, label in enumerate(sorted(held)):
+        monitor.update("Joining regions", done, len(held))
+        joined = _join(np.array(held[label]))
+        yield np.full(len(joined), label), joined
