@@ -35,6 +35,7 @@ with tempfile.TemporaryDirectory() as folder:
     widgets["Section"].open(work.path)
     wait()
     widgets["Quality"].tissue.overlay.choose(None)
+    widgets["Quality"].reference.setText("reference.h5ad")  # Without this computer's folders.
     markers = ("EPCAM", "LUM", "CD3D", "KRT14", "MS4A1", "CD68", "VWF")
     session.transcripts.choose([work.transcripts.genes.index(gene) for gene in markers])
     session.transcripts.set_point_size(0.9)
