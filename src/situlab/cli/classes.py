@@ -48,7 +48,7 @@ def classes(
             name_classes(opened, name, reference, label_key, cells=cells, monitor=monitor)
         tables: Any = {"classes": class_table, "signatures": signature_table, "markers": marker_table}
         found = tables[table](opened, name, monitor=monitor)
-        saving.save(found, plotted=signature_table(opened, name, monitor=monitor))
+        saving.save(found, plotted=signature_table(opened, name, monitor=monitor) if saving.plot else None)
     if json:
         print_json(found.to_dict("index") if found.index.is_unique else found.reset_index().to_dict("records"))
     else:

@@ -1,15 +1,12 @@
 """The commands that score, sweep and compare."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from situlab.cli.options import LOCAL, NOWHERE, Computing, From, Json, LabelKey, Reference, Saving, Work, open_workspace
 from situlab.cli.output import print_json, print_scores, progress, say
-
-if TYPE_CHECKING:
-    pass
 
 
 def score(

@@ -93,10 +93,11 @@ def run_map(
     segmentations too, such as assign-purity, and takes the place of the last such map.
     """
     compute, monitor = compute or Compute(), monitor or Monitor()
-    parents, _, origin = _prepare(work, method, monitor)
+    parents, given, origin = _prepare(work, method, monitor)
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
-        return write_map(plan_map(work, method, monitor), folder, scratch, compute=compute, monitor=monitor)
+        plan = fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
+        return write_map(plan, folder, scratch, compute=compute, monitor=monitor)
 
     if name is not None or not isinstance(method, SmoothMap):
         name = method.name if name is None else name

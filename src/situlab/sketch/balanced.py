@@ -76,7 +76,7 @@ class Balanced(Sampler):
 
     Most of the sketch is a systematic sample along a curve through space, in patches that are sorted by expression.
     Cells that are unusually rich in some gene, as rare types are, have a higher chance, and the tissue's rim gets
-    no more than its share. The rest closes the widest gaps that are left: first in 20 components, then in space.
+    close to its share. The rest closes the widest gaps that are left: first in 20 components, then in space.
 
     A sampled cell's weight is the inverse of its chance. A cell that closes a gap takes a weight of 1 from the
     sampled cell most like it. Weighted shares are thus those of all cells, and unweighted ones are not.

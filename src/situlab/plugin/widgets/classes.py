@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
 from situlab.model.monitor import Monitor
 from situlab.pipeline.classes import class_table, name_classes, signature_table
 from situlab.plugin.colours import class_colours
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, swatch, text_label, tip
+from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, WorkPanel, button, form, row, swatch, text_label, tip
 from situlab.plugin.widgets.table_dialog import TableDialog
 from situlab.readers.reference import label_columns
 from situlab.store.results import Result
@@ -42,7 +42,7 @@ class ClassList(QWidget):
         self.result: Result | None = None
         self.table: pd.DataFrame | None = None
         self.list = QListWidget(uniformItemSizes=True, minimumHeight=180)
-        self.list.setStyleSheet("QListWidget::item { padding: 0; margin: 0; height: 20px }")
+        self.list.setStyleSheet(TIGHT_ROWS)
         self.list.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         self.about = text_label()
         self.source = Choice()

@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit, QListWidget, QListWidgetIt
 
 from situlab.plugin.picture import gene_colours
 from situlab.plugin.transcripts import TranscriptView
-from situlab.plugin.widgets.panel import button, form, row, swatch, text_label
+from situlab.plugin.widgets.panel import TIGHT_ROWS, button, form, row, swatch, text_label
 
 _GENE = Qt.ItemDataRole.UserRole
 
@@ -23,8 +23,7 @@ class GeneList(QWidget):
         self.all_button = button("Show all", self._untick, "Untick every gene, which shows all of them.")
         self.list = QListWidget(uniformItemSizes=True, minimumHeight=110)
         self.list.setStyleSheet(
-            "QListWidget::item { padding: 0; margin: 0; height: 20px }"
-            "QListWidget::indicator:unchecked { border: 1px solid gray; border-radius: 2px }"
+            TIGHT_ROWS + "QListWidget::indicator:unchecked { border: 1px solid gray; border-radius: 2px }"
         )
         self.list.itemChanged.connect(self._on_tick)
         self.showing = text_label(view.description)

@@ -10,12 +10,11 @@ from situlab.model.section import Transcripts
 from situlab.pipeline.overlaps import Overlaps, find_overlaps, typed_transcripts
 from situlab.plugin.colours import palette
 from situlab.plugin.frame import look_at
-from situlab.plugin.widgets.panel import WorkPanel, button, row, swatch, text_label
+from situlab.plugin.widgets.panel import TIGHT_ROWS, WorkPanel, button, row, swatch, text_label
 from situlab.store.maps import Map
 
 _MOST_LISTED = 200
 _HALF_SIDE_UM = 12
-_TIGHT = "QListWidget::item { padding: 0; margin: 0; height: 20px }"
 
 
 class DepthDialog(QDialog):
@@ -28,7 +27,7 @@ class DepthDialog(QDialog):
         self.resize(760, 560)
         self.viewer = ViewerModel(ndisplay=3)
         self.canvas = QtViewer(self.viewer)
-        self.legend = QListWidget(maximumWidth=210, styleSheet=_TIGHT)
+        self.legend = QListWidget(maximumWidth=210, styleSheet=TIGHT_ROWS)
         self.about = text_label()
         views = row(
             button("From the side", self.from_side), button("From above", lambda: self._turn((-1, 0, 0), (0, -1, 0)))
@@ -73,7 +72,7 @@ class OverlapList(QWidget):
         self.found: Overlaps | None = None
         self.dialog: DepthDialog | None = None
         self.summary = text_label()
-        self.list = QListWidget(uniformItemSizes=True, minimumHeight=260, styleSheet=_TIGHT)
+        self.list = QListWidget(uniformItemSizes=True, minimumHeight=260, styleSheet=TIGHT_ROWS)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.summary)

@@ -32,6 +32,8 @@ from situlab.store.workspace import Workspace
 
 T = TypeVar("T")
 
+TIGHT_ROWS = "QListWidget::item { padding: 0; margin: 0; height: 20px }"
+
 
 def text_label(text: str = "", *, style: str = "") -> QLabel:
     """A wrapping label that never reads its text as markup, and never widens the dock."""

@@ -8,7 +8,7 @@ from situlab.pipeline.mapping import run_map
 from situlab.pipeline.registry import QUALITY_MAPPERS
 from situlab.pipeline.transfer import transfer_types
 from situlab.plugin.frame import look_at
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, heading, row, text_label, tip
+from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, WorkPanel, button, form, heading, row, text_label, tip
 from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.plugin.widgets.quality.parts import Page
 
@@ -26,7 +26,7 @@ class TissuePage(Page):
         self.note = text_label()
         self.marking = QCheckBox("Mark misplaced transcripts in red", toolTip=tip("They show when zoomed in."))
         self.worst = QListWidget(uniformItemSizes=True, minimumHeight=100)
-        self.worst.setStyleSheet("QListWidget::item { padding: 0; margin: 0; height: 20px }")
+        self.worst.setStyleSheet(TIGHT_ROWS)
         self.giver = Choice()
         self.transfer_button = button(
             "Transfer", self._transfer, "Each cell takes the type that most of its transcripts have there."
