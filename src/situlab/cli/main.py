@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from situlab.cli import classes, quality
+from situlab.cli import classes, export, quality
 from situlab.cli.options import (
     DATA_HELP,
     LOCAL,
@@ -21,9 +21,7 @@ from situlab.cli.options import (
     LabelKey,
     Reference,
     Replace,
-    Work,
     WorkOption,
-    open_workspace,
 )
 from situlab.cli.output import print_json, print_scores, progress, say
 from situlab.model.errors import SitulabError, explain
@@ -41,6 +39,7 @@ app.command(
 )
 for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
+app.command(export.export)
 
 
 @app.command
@@ -156,33 +155,6 @@ def run(
         print_json(report if len(data) > 1 else report[data[0]])
     if failed:
         raise SitulabError(f"{len(failed)} of {len(data)} sections failed: {', '.join(failed)}.")
-
-
-@app.command
-def export(
-    work: Work,
-    /,
-    *,
-    name: Annotated[str, Parameter(name="--from", help="The result to write.")],
-    to: Annotated[str, Parameter(help="One of h5ad, csv, transcripts, tiff, zarr and geojson.")],
-    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")],
-    column: Annotated[str | None, Parameter(help="For an image of cells: the column to show, not labels.")] = None,
-    overwrite: Annotated[bool, Parameter(help="Replace the file if it exists.")] = False,
-) -> None:
-    """Write a result in another program's format."""
-    from situlab.pipeline.exporting import export_result
-
-    with progress() as monitor:
-        path = export_result(
-            open_workspace(work, monitor),
-            name,
-            output,
-            to=to.lower(),
-            column=column,
-            overwrite=overwrite,
-            monitor=monitor,
-        )
-    print(path)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
