@@ -67,6 +67,27 @@ def open_table(folder, table, **options):
     return situlab.open_section(folder / "table.parquet", folder / "work", **options)
 
 
+def open_bundle(folder, table):
+    """Save a table as a Xenium bundle with no image, and open it."""
+    import situlab
+
+    (bundle := folder / "bundle").mkdir(exist_ok=True)
+    table.to_parquet(bundle / "transcripts.parquet")
+    (bundle / "experiment.xenium").write_text('{"pixel_size": 0.2125}')
+    return situlab.open_section(bundle, folder / "work")
+
+
+def add_columns(work, cells, **columns):
+    """Give a segmentation's cells some columns, as the annotation that is named after the first."""
+    from situlab.model.cells import Findings
+    from situlab.model.monitor import Monitor
+    from situlab.model.results import Origin
+    from situlab.pipeline.cells import annotate
+
+    origin, found = Origin(method="test", parents={"cells": work[cells].id}), Findings(pd.DataFrame(columns), [])
+    return annotate(work, work[cells], next(iter(columns)), origin, lambda: found, replace=False, monitor=Monitor())
+
+
 def contents(folder):
     """A digest of every file in a folder, other than locks."""
     files = (file for file in folder.rglob("*") if file.is_file() and file.parent.name != "locks")

@@ -7,7 +7,7 @@ import pytest
 import shapely
 import tifffile
 import zarr
-from helpers import contents, f1, open_table, points_of, scatter
+from helpers import add_columns, contents, f1, open_table, points_of, scatter
 
 import situlab
 from situlab import Import, SitulabError, export_result
@@ -96,6 +96,18 @@ def test_geojson_has_a_valid_polygon_for_each_cell_in_pixels(finished, tmp_path)
     assert all(shape.is_valid for shape in shapes.values())
     areas = [shapes[label + 1].area * 0.325**2 for label in range(finished["assign"].n_cells)]
     assert areas == pytest.approx(finished["assign"].table["area_um2"].to_pylist(), rel=0.02)
+
+
+def test_qupath_gets_each_cell_s_name_class_and_finite_measurements(tmp_path):
+    work = open_table(tmp_path, scatter().assign(cell_id=lambda t: np.where(t.x_location < 40, "left", "right")))
+    left = work["vendor"].table["cell_id"].to_pylist().index("left")
+    add_columns(work, "vendor", kind=pd.Categorical(np.roll(["T", None], left)), score=np.roll([np.nan, 0.25], left))
+    features = json.loads(export_result(work, "vendor", tmp_path / "c.geojson", to="geojson").read_text())["features"]
+    cells = {feature["properties"]["name"]: feature["properties"] for feature in features}
+    assert cells["left"]["classification"] == {"name": "T", "color": [255, 176, 0]}
+    assert "classification" not in cells["right"] and "score" not in cells["left"]["measurements"]
+    assert cells["right"]["measurements"]["score"] == 0.25
+    assert sum(cell["measurements"]["n_transcripts"] for cell in cells.values()) == 300
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,10 @@ from situlab.export.tables import check_new
 from situlab.model.cells import CellMethod, Findings
 from situlab.model.errors import SitulabError
 from situlab.pipeline.cells import analyse_cells, run_cells, with_findings
-from situlab.pipeline.exporting import cell_data, check_target
+from situlab.pipeline.exporting import check_target
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import CELL_METHODS
+from situlab.pipeline.writers import cell_data
 from situlab.readers.cells import cell_files, read_cells
 from situlab.store.files import atomic
 from situlab.store.workspace import is_workspace

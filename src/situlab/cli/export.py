@@ -1,12 +1,19 @@
 """`situlab export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from situlab.cli.options import Work, open_workspace
-from situlab.cli.output import progress
+from situlab.cli.output import progress, say
+
+if TYPE_CHECKING:
+    from situlab.pipeline.writers import Report
+
+_FORMATS = "One of h5ad, csv, tiff, zarr, transcripts, geojson, spatialdata, ranger, explorer-groups and baysor."
+_COLUMN = "The cells' column that gives an image its values, or geojson and explorer-groups their classes."
+_ID_MAP = "For explorer-groups: the cell_id_map.csv.gz of Xenium Ranger's import, or its output folder."
 
 
 def export(
@@ -14,14 +21,17 @@ def export(
     /,
     *,
     name: Annotated[str, Parameter(name="--from", help="The result to write.")],
-    to: Annotated[str, Parameter(help="One of h5ad, csv, transcripts, tiff, zarr and geojson.")],
-    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")],
-    column: Annotated[str | None, Parameter(help="For an image of cells: the column to show, not labels.")] = None,
-    overwrite: Annotated[bool, Parameter(help="Replace the file if it exists.")] = False,
+    to: Annotated[str, Parameter(help=_FORMATS)],
+    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file or folder to write.")],
+    column: Annotated[str | None, Parameter(help=_COLUMN)] = None,
+    ranger_version: Annotated[int | None, Parameter(help="For ranger: 4, the default, or 3.")] = None,
+    id_map: Annotated[Path | None, Parameter(help=_ID_MAP)] = None,
+    overwrite: Annotated[bool, Parameter(help="Replace the file, or an earlier export's folder.")] = False,
 ) -> None:
     """Write a result in another program's format."""
     from situlab.pipeline.exporting import export_result
 
+    reports: list[Report] = []
     with progress() as monitor:
         path = export_result(
             open_workspace(work, monitor),
@@ -29,7 +39,15 @@ def export(
             output,
             to=to.lower(),
             column=column,
+            ranger_version=ranger_version,
+            id_map=id_map,
             overwrite=overwrite,
+            tell=reports.append,
             monitor=monitor,
         )
+    (report,) = reports
+    for note in report.notes:
+        say(note)
     print(path)
+    if report.command:
+        print(report.command)

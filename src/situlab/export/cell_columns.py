@@ -1,11 +1,26 @@
-"""A column of the cells as the values of an image."""
+"""A column of the cells as the values of an image, or as coloured classes."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@dataclass(frozen=True)
+class Classes:
+    """`numbers` has each label's class, from 1, or 0 for none. `colours` has each class's RGB, from 0 to 1."""
+
+    numbers: np.ndarray
+    names: list[str]
+    colours: np.ndarray
+
+    @property
+    def rgb(self) -> np.ndarray:
+        """The colours, from 0 to 255."""
+        return (255 * self.colours).round().astype(int)
 
 
 def pixel_values(column: "pd.Series") -> tuple[np.ndarray, list[str]]:

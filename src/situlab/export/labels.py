@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from situlab.model.geometry import Grid
 from situlab.model.monitor import Monitor
 from situlab.store.pyramid import create_pyramid
 
-_TILE = 1024
+TILE = 1024
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,12 @@ class LabelImage:
         height, width = self.grid.shape
         return -(-height // 2**level), -(-width // 2**level)
 
-    def tiles(self, level: int, monitor: Monitor) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    def tiles(self, level: int, monitor: Monitor, what: str = "labels") -> Iterator[tuple[slice, slice, np.ndarray]]:
         height, width = self.shape(level)
-        for top in range(0, height, _TILE):
-            monitor.update("Writing labels" if level == 0 else f"Writing pyramid level {level}", top, height)
-            for left in range(0, width, _TILE):
-                rows, columns = slice(top, min(top + _TILE, height)), slice(left, min(left + _TILE, width))
+        for top in range(0, height, TILE):
+            monitor.update(f"Writing {what}" if level == 0 else f"Writing pyramid level {level}", top, height)
+            for left in range(0, width, TILE):
+                rows, columns = slice(top, min(top + TILE, height)), slice(left, min(left + TILE, width))
                 yield rows, columns, np.asarray(self.read(level, rows, columns), self.dtype)
 
 
@@ -57,11 +58,11 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
     """Write a tiled, deflated BigTIFF, with the pyramid in its SubIFDs."""
     import imagecodecs
 
-    blank = zlib.compress(np.full(_TILE**2, image.blank, image.dtype).tobytes())
+    blank = zlib.compress(np.full(TILE**2, image.blank, image.dtype).tobytes())
 
     def encoded(level: int) -> Iterator[bytes]:
         for _, _, labels in image.tiles(level, monitor):
-            padding = [(0, _TILE - side) for side in labels.shape]
+            padding = [(0, TILE - side) for side in labels.shape]
             if image.is_blank(labels):
                 yield blank
             else:
@@ -82,7 +83,7 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
                 encoded(level),
                 shape=image.shape(level),
                 dtype=image.dtype,
-                tile=(_TILE, _TILE),
+                tile=(TILE, TILE),
                 compression="zlib",
                 photometric="minisblack",
                 software="situlab",
@@ -97,12 +98,14 @@ def write_tiff(image: LabelImage, path: Path, monitor: Monitor) -> None:
 def write_zarr(image: LabelImage, path: Path, monitor: Monitor) -> None:
     """Write an OME-Zarr image that stands on its own."""
     levels = create_pyramid(
-        path, image.grid, name=image.name, dtype=image.dtype, chunk=_TILE, fill=image.blank, calibrated=image.calibrated
+        path, image.grid, name=image.name, dtype=image.dtype, chunk=TILE, fill=image.blank, calibrated=image.calibrated
     )
+    attributes = zarr.open_group(path, mode="r+", zarr_format=2).attrs
+    attributes["situlab"] = {"version": version("situlab")}
     if image.dtype == np.uint32:
         names = [{"label-value": label, "class": name} for label, name in enumerate(image.classes, 1)]
         facts: Any = {"version": "0.4"} | ({"properties": names} if names else {})
-        zarr.open_group(path, mode="r+", zarr_format=2).attrs["image-label"] = facts
+        attributes["image-label"] = facts
     for level, array in enumerate(levels):
         for rows, columns, labels in image.tiles(level, monitor):
             if not image.is_blank(labels):

@@ -20,7 +20,9 @@ def as_spreadsheet_text(words: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(words, r"^([=+\-@\t\r])", r"'\1")
 
 
-def _tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool) -> Iterator[pa.Table]:
+def transcript_tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool = False) -> Iterator[pa.Table]:
+    """The usable transcripts, about a million at a time. `for_text` makes names safe in a spreadsheet."""
+
     def words(values: pa.Array) -> pa.Array:
         return as_spreadsheet_text(values) if for_text else values
 
@@ -60,7 +62,7 @@ def _tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool) -> 
 def write_transcripts(result: Segmentation | Map, path: Path, monitor: Monitor) -> None:
     """Write every usable transcript, as Parquet unless the name ends in .csv or .csv.gz."""
     for_text = path.name.lower().endswith((".csv", ".csv.gz"))
-    tables = _tables(result, monitor, for_text=for_text)
+    tables = transcript_tables(result, monitor, for_text=for_text)
     first = next(tables)
     with pa.output_stream(path) as stream:
         if for_text:

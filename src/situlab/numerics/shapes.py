@@ -71,6 +71,16 @@ def _discs(labels: np.ndarray, centres: np.ndarray) -> Outlines:
     return Outlines.from_sizes(labels, np.full(len(labels), 8), (centres[:, None] + ring).reshape(-1, 2))
 
 
+def convex_hulls(xy: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The Shapely hulls of successive groups of points, none of them empty."""
+    import shapely
+
+    # A line through the points has their hull, and is quicker to build than a set of points. It needs two.
+    group = np.repeat(np.arange(len(sizes)), sizes)
+    repeats = np.where(sizes[group] == 1, 2, 1)
+    return shapely.convex_hull(shapely.linestrings(np.repeat(xy, repeats, axis=0), indices=np.repeat(group, repeats)))
+
+
 def hull_outlines(x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> Outlines:
     """The convex hull of each label's points, grown to the size of the shape that they were drawn from.
 
@@ -83,11 +93,7 @@ def hull_outlines(x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> Outlines:
     if not len(cells):
         return Outlines.empty()
     sizes = np.diff(starts)[cells]
-    xy = np.column_stack([x, y])[starts[1] :]
-    # A line through the points has their hull, and is quicker to build than a set of points. It needs two.
-    group = np.repeat(np.arange(len(cells)), sizes)
-    repeats = np.where(sizes[group] == 1, 2, 1)
-    hulls = shapely.convex_hull(shapely.linestrings(np.repeat(xy, repeats, axis=0), indices=np.repeat(group, repeats)))
+    hulls = convex_hulls(np.column_stack([x, y])[starts[1] :], sizes)
     missed = np.minimum((shapely.get_num_coordinates(hulls) - 1) / sizes, 0.6)
     growth = shapely.area(hulls) * missed / (1 - missed) / np.maximum(shapely.length(hulls), 1e-6)
     growth = np.where(sizes < 5, np.maximum(growth, _LEAST_RADIUS_UM), np.maximum(growth, 0.05))

@@ -1,119 +1,227 @@
 """Writing a result in another program's format."""
 
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Literal
 
-import numpy as np
-
-from situlab.export.cell_columns import pixel_values
+from situlab.export.folders import Layout
 from situlab.model.errors import SitulabError
-from situlab.model.geometry import Grid
 from situlab.model.monitor import Monitor
-from situlab.numerics.label_raster import draw_labels, label_grid
-from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline import writers
+from situlab.pipeline.writers import Job, Report, class_columns
+from situlab.pipeline.xenium_ids import has_bundle_cells, has_bundle_transcripts
+from situlab.readers.ranger import find_id_map
 from situlab.store.files import atomic
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
-if TYPE_CHECKING:
-    import anndata
+RANGER_VERSIONS = (4, 3)
 
-    from situlab.export.labels import LabelImage
+
+@dataclass(frozen=True)
+class Need:
+    """A condition on a segmentation or map, and what to say if it fails."""
+
+    met: Callable[[Workspace, Any], bool]
+    otherwise: str
 
 
 @dataclass(frozen=True)
 class Format:
-    """`endings` are the file endings that it takes, the usual one first."""
+    """`endings` are the name's possible endings, the usual one first; a `folder` with none takes any name.
+
+    `column` says what a column of the cells becomes, if the format takes one, and `options` lists its other options.
+    """
 
     title: str
     about: str
     endings: tuple[str, ...]
+    write: Callable[[Job], None]
+    kinds: tuple[type[Result], ...]
+    needs: tuple[Need, ...] = ()
+    column: Literal["pixels", "classes"] | None = None
+    options: tuple[str, ...] = ()
+    folder: Layout | None = None
 
 
+_TRANSCRIPTS = Need(lambda work, _: len(work.transcripts) > 0, "This section has no transcripts")
+_OUTLINES = Need(
+    lambda _, result: bool(result.classes) if isinstance(result, Map) else not result.given, "It has no outlines"
+)
+_BUNDLE = Need(
+    lambda work, _: has_bundle_transcripts(work),
+    "Ranger needs a Xenium bundle's own transcript ids, so open the bundle's folder and segment that",
+)
+_EXPLORER = Need(
+    lambda work, cells: has_bundle_transcripts(work) or has_bundle_cells(work, cells),
+    "Its cells are not those of a Xenium bundle",
+)
+_GROUPS = Need(lambda work, cells: bool(class_columns(work, cells)), "Its cells need clusters or types first")
+
+_CELLS, _ANY = (Segmentation, Annotation), (Segmentation, Annotation, Map)
 _IMAGE = "Cells on the pixels of the stain, as labels or a column's values; or a map on its own."
 FORMATS: dict[str, Format] = {
-    "h5ad": Format("Cells × genes (h5ad)", "Raw counts, positions and cell types, for scanpy and squidpy.", (".h5ad",)),
+    "h5ad": Format(
+        "Cells × genes (h5ad)",
+        "Raw counts, positions and cell types, for scanpy and squidpy.",
+        (".h5ad",),
+        writers.h5ad,
+        _CELLS,
+    ),
     "csv": Format(
-        "Cell table (CSV)", "A row for each cell, with its position, clusters, sketches and scores.", (".csv",)
+        "Cell table (CSV)",
+        "A row for each cell, with its position, clusters, sketches and scores.",
+        (".csv",),
+        writers.csv,
+        _CELLS,
+    ),
+    "tiff": Format("Image (OME-TIFF)", _IMAGE, (".ome.tif", ".tif", ".tiff"), writers.tiff, _ANY, column="pixels"),
+    "zarr": Format(
+        "Image (OME-Zarr)",
+        _IMAGE,
+        (".ome.zarr", ".zarr"),
+        writers.zarr,
+        _ANY,
+        column="pixels",
+        folder=Layout(r"(\d+/)?\.z(group|array|attrs)|\d+/\d+/\d+", mark=".zattrs"),
     ),
     "transcripts": Format(
         "Transcripts (Parquet or CSV)",
         "Every usable transcript, with its own id and its cell, class or value.",
         (".parquet", ".csv", ".csv.gz"),
+        writers.transcripts,
+        (Segmentation, Map),
+        needs=(_TRANSCRIPTS,),
     ),
-    "tiff": Format("Image (OME-TIFF)", _IMAGE, (".ome.tif", ".tif", ".tiff")),
-    "zarr": Format("Image (OME-Zarr)", _IMAGE, (".ome.zarr", ".zarr")),
     "geojson": Format(
-        "Outlines (GeoJSON)",
-        "A polygon for each cell or region, in the image's pixels, for QuPath.",
+        "QuPath outlines (GeoJSON)",
+        "A polygon for each cell or region, in the image's pixels, with its class and measurements.",
         (".geojson", ".json"),
+        writers.geojson,
+        _ANY,
+        needs=(_OUTLINES,),
+        column="classes",
+    ),
+    "spatialdata": Format(
+        "SpatialData (Zarr)",
+        "The image, the transcripts, and the cells' labels, outlines and table, in one store.",
+        (".zarr",),
+        writers.spatialdata,
+        _CELLS,
+        folder=Layout(
+            r"((images|labels|points|shapes|tables)/)?zarr\.json"
+            r"|(images/image|labels/cell_labels|points/transcripts|shapes/cell_boundaries|tables/table)/.*",
+            mark="zarr.json",
+        ),
+    ),
+    "ranger": Format(
+        "Xenium Ranger import",
+        "A folder with the files and the command that put these cells into a bundle for Xenium Explorer.",
+        (),
+        writers.ranger,
+        (Segmentation,),
+        needs=(_BUNDLE,),
+        options=("ranger_version",),
+        folder=Layout(r"segmentation\.csv|polygons\.geojson|import\.sh"),
+    ),
+    "explorer-groups": Format(
+        "Xenium Explorer groups (CSV)",
+        "Each cell's cluster or type. Cells other than the vendor's need the id map of Xenium Ranger's import.",
+        (".csv",),
+        writers.explorer_groups,
+        _CELLS,
+        needs=(_EXPLORER, _GROUPS),
+        column="classes",
+        options=("id_map",),
+    ),
+    "baysor": Format(
+        "Baysor's files",
+        "A folder with molecules, cell statistics, counts and polygons, for scripts that read Baysor's output.",
+        (),
+        writers.baysor,
+        (Segmentation,),
+        needs=(_TRANSCRIPTS,),
+        folder=Layout(r"segmentation(\.csv|_cell_stats\.csv|_counts\.loom|_polygons(_2d)?\.json)"),
     ),
 }
 
 
-def formats_for(result: Result) -> list[str]:
+def subject_of(work: Workspace, result: Result) -> Result:
+    """What is written for a result: an annotation's cells, or else the result itself."""
+    if not isinstance(result, Annotation):
+        return result
+    return next(cells for cells in work.segmentations.values() if cells.id == result.provenance.origin.parents["cells"])
+
+
+def _unmet(work: Workspace, result: Result, kind: Format) -> Need | None:
+    return next((need for need in kind.needs if not need.met(work, subject_of(work, result))), None)
+
+
+def formats_for(work: Workspace, result: Result) -> list[str]:
     """The formats that a result can be written in."""
-    if isinstance(result, Map):
-        return ["tiff", "zarr", "transcripts"] + ["geojson"] * bool(result.classes)
-    if isinstance(result, Annotation):
-        return ["csv", "h5ad", "tiff", "zarr"]
-    if isinstance(result, Segmentation):
-        return ["h5ad", "csv", "tiff", "zarr"] if result.given else list(FORMATS)
-    return []
+    return [to for to, kind in FORMATS.items() if isinstance(result, kind.kinds) and not _unmet(work, result, kind)]
 
 
-def cell_data(work: Workspace, cells: Segmentation, monitor: Monitor) -> "anndata.AnnData":
-    """What the h5ad export holds."""
-    from situlab.export.h5ad import as_anndata
-
-    return as_anndata(cells, work.section, work.annotations(cells), monitor)
-
-
-def label_image(work: Workspace, result: Segmentation | Map, column: str | None = None) -> "LabelImage":
-    """A segmentation's labels on the pixels of the section's image, or a column's values; or a map, as far."""
-    from situlab.export.labels import LabelImage
-
-    grid = label_grid(work)
-    if isinstance(result, Map):
-        grid = Grid.covering(grid.box, result.grid.pixel_um).halvable(pad=False)
-
-    def read(level: int, rows: slice, columns: slice) -> np.ndarray:
-        shape = (rows.stop - rows.start, columns.stop - columns.start)
-        row, column = (grid.row >> level) + rows.start, (grid.column >> level) + columns.start
-        part = Grid(grid.pixel_um * 2**level, row, column, shape)
-        return result.read(part) if isinstance(result, Map) else draw_labels(result, part)
-
-    dtype = np.float32 if isinstance(result, Map) and not result.classes else np.uint32
-    calibrated = all(cells.calibrated for cells in work.segmentations.values())
-    image = LabelImage(result.name, grid, read, calibrated, result.classes, dtype)
-    if column is None or isinstance(result, Map):
-        return image
-    if column not in (table := cell_table(work, result)):
-        raise SitulabError(f"The cells of {result.name!r} have no column {column!r}. They have: {', '.join(table)}.")
-    values, classes = pixel_values(table[column])
-    return replace(
-        image, name=column, read=lambda *where: values[read(*where)], classes=classes, dtype=values.dtype.type
-    )
+def usual_column(result: Result, to: str) -> str | None:
+    """The column that a result is written with unless one is named: an annotation's first, if the format takes it."""
+    role = FORMATS[to].column
+    if not role or not isinstance(result, Annotation):
+        return None
+    return result.table.columns[0] if role == "pixels" or result.table.dtypes.iloc[0].kind in "Ob" else None
 
 
 def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None = None) -> None:
     """Refuse a path that has the wrong ending, or where writing would destroy something."""
-    if not path.name.lower().endswith(FORMATS[to].endings):
-        raise SitulabError(f"{path.name} is not a name for `{to}`. End it with {' or '.join(FORMATS[to].endings)}.")
+    kind = FORMATS[to]
+    if kind.endings and not path.name.lower().endswith(kind.endings):
+        raise SitulabError(f"{path.name} is not a name for `{to}`. End it with {' or '.join(kind.endings)}.")
     if work:
         reference = work.manifest.reference
         inputs = [*work.source.files().values(), *([reference.path] if reference else [])]
-        if any(file.is_relative_to(path) for file in [*inputs, work.path]) or path.is_relative_to(
-            work.path / "results"
+        closed = [*inputs, work.path / "results", work.path / "section"]
+        if any(held.is_relative_to(path) for held in [*inputs, work.source.path, work.path]) or any(
+            path.is_relative_to(place) for place in closed
         ):
             raise SitulabError(f"{path} is part of this section's input or workspace. Choose another name.")
-    if path.is_dir() and not (to == "zarr" and any((path / name).exists() for name in (".zgroup", "zarr.json"))):
-        raise SitulabError(f"{path} is a folder. Choose another name.")
+    if path.is_dir():
+        if Path.cwd().is_relative_to(path):
+            raise SitulabError(f"{path} is a folder that you are working in. Name a new one.")
+        if not kind.endings and not any(path.iterdir()):
+            return
+        if not (kind.folder and kind.folder.describes(path)):
+            raise SitulabError(f"{path} is a folder, and not just an earlier `{to}` export. Choose another name.")
+    elif kind.folder and path.exists():
+        raise SitulabError(f"{path} is a file, and `{to}` is written as a folder. Choose another name.")
     if path.exists() and not overwrite:
         raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
+
+
+def _check_request(work: Workspace, result: Result, to: str, options: dict[str, Any]) -> None:
+    if to not in FORMATS:
+        raise SitulabError(f"There is no format {to!r}. Choose one of: {', '.join(FORMATS)}.")
+    kind = FORMATS[to]
+    fits = isinstance(result, kind.kinds)
+    if (unmet := _unmet(work, result, kind) if fits else None) or not fits:
+        possible = formats_for(work, result)
+        why = f"{unmet.otherwise}. " if unmet else ""
+        mend = f"It can be written as: {', '.join(possible)}" if possible else "Name cells or a map"
+        raise SitulabError(f"The {result.kind} {result.name!r} cannot be written as `{to}`. {why}{mend}.")
+    taken = [*kind.options, *(["column"] if kind.column and not isinstance(result, Map) else [])]
+    for option, value in options.items():
+        if value is not None and option not in taken:
+            flag = option.replace("_", "-")
+            raise SitulabError(f"Writing this {result.kind} as `{to}` takes no {option} (--{flag}). Leave it out.")
+    if options["ranger_version"] not in (None, *RANGER_VERSIONS):
+        raise SitulabError(f"There is no layout for Xenium Ranger {options['ranger_version']}. Choose 3 or 4.")
+
+
+def _log(report: Report) -> None:
+    for line in filter(None, [*report.notes, report.command]):
+        logging.getLogger("situlab").warning(line)
 
 
 def export_result(
@@ -123,58 +231,31 @@ def export_result(
     *,
     to: str,
     column: str | None = None,
+    ranger_version: int | None = None,
+    id_map: str | Path | None = None,
     overwrite: bool = False,
+    tell: Callable[[Report], object] = _log,
     monitor: Monitor | None = None,
 ) -> Path:
-    """Write the segmentation or map `name` to `path`.
+    """Write the segmentation, annotation or map `name` to `path`, whole or not at all.
 
-    An image of cells holds the values of `column`, if one is named. An annotation, such as clusters or a sketch, is
-    written as its cells are, with its first column as that one. The file appears whole or not at all.
-    `docs/formats.md` describes each format.
+    `column` gives an image of cells its values, and outlines or groups their classes. An annotation, such as clusters
+    or a sketch, is written as its cells are, with its first column as that one. `ranger_version` is 4, the default,
+    or 3. `id_map` is Ranger's `cell_id_map.csv.gz`, or its output folder. `tell` gets the `notes` on what was written
+    and the `command` to run next; by default they are logged. `docs/exports.md` describes each format.
     """
-    monitor, path = monitor or Monitor(), Path(path).resolve()
-    if to not in FORMATS:
-        raise SitulabError(f"There is no format {to!r}. Choose one of: {', '.join(FORMATS)}.")
-    result = work[name]
-    possible = formats_for(result)
-    if column and (isinstance(result, Map) or to not in ("tiff", "zarr")):
-        raise SitulabError("Only an image of cells takes a column. Leave it out.")
-    if isinstance(result, Annotation) and to in possible:
-        column, parent = column or result.table.columns[0], result.provenance.origin.parents["cells"]
-        result = next(cells for cells in work.segmentations.values() if cells.id == parent)
-    if to not in possible or not isinstance(result, Segmentation | Map):
-        mend = f"Choose one of: {', '.join(possible)}" if possible else "Name a segmentation, an annotation or a map"
-        raise SitulabError(f"The {result.kind} {name!r} cannot be written as `{to}`. {mend}.")
-    if to == "transcripts" and not len(work.transcripts):
-        raise SitulabError("This section has no transcripts to write. Open it with its table.")
+    path, result = Path(path).expanduser().resolve(), work[name]
+    _check_request(work, result, to, {"column": column, "ranger_version": ranger_version, "id_map": id_map})
+    id_map = find_id_map(Path(id_map).expanduser().resolve()) if id_map else None
+    if id_map == path:
+        raise SitulabError(f"{path} is the id map. Choose another name.")
     check_target(path, to, overwrite=overwrite, work=work)
+    subject = subject_of(work, result)
+    assert isinstance(subject, Segmentation | Map)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as draft:
-        if to == "transcripts":
-            from situlab.export.transcripts import write_transcripts
-
-            write_transcripts(result, draft, monitor)
-        elif to == "h5ad" and isinstance(result, Segmentation):
-            from situlab.export.h5ad import save_h5ad
-
-            save_h5ad(cell_data(work, result, monitor), draft)
-        elif to == "csv" and isinstance(result, Segmentation):
-            from situlab.export.tables import save_table
-
-            columns = [annotation.columns for annotation in work.annotations(result)]
-            table = result.own_columns().assign(**{name: part[name] for part in columns for name in part})
-            save_table(table.set_index("label"), draft)
-        elif to == "geojson":
-            from situlab.export.geojson import write_geojson
-
-            write_geojson(
-                result,
-                draft,
-                pixel_um=work.source.image.pixel_um if work.source.image else None,
-                monitor=monitor,
-            )
-        else:
-            from situlab.export.labels import write_tiff, write_zarr
-
-            (write_tiff if to == "tiff" else write_zarr)(label_image(work, result, column), draft, monitor)
+        column = column or usual_column(result, to)
+        job = Job(work, subject, path, draft, monitor or Monitor(), column, ranger_version, id_map)
+        FORMATS[to].write(job)
+    tell(job.report)
     return path

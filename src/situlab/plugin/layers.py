@@ -12,7 +12,8 @@ from situlab.export.cell_columns import pixel_values
 from situlab.model.geometry import Grid
 from situlab.model.section import Image, Plane
 from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
-from situlab.plugin.colours import class_colormap, palette
+from situlab.numerics.palette import palette
+from situlab.plugin.colours import class_colormap
 from situlab.plugin.frame import placement, pyramid
 from situlab.plugin.picture import overview
 from situlab.store.segmentation import Segmentation

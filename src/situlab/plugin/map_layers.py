@@ -8,8 +8,9 @@ from napari.utils.colormaps import Colormap
 
 from situlab.model.geometry import Grid
 from situlab.model.method import Mapper
+from situlab.numerics.palette import class_colours, palette
 from situlab.pipeline.mapping import MapPreview
-from situlab.plugin.colours import class_colormap, class_colours, palette
+from situlab.plugin.colours import class_colormap
 from situlab.plugin.frame import placement, pyramid
 from situlab.plugin.layers import LayerData, tag
 from situlab.store.maps import Map

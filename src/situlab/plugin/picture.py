@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from situlab.model.geometry import Box, Grid
 from situlab.model.section import Transcripts
-from situlab.plugin.colours import palette
+from situlab.numerics.palette import palette
 from situlab.store.transcripts import StoredTranscripts
 
 # Replacing more points than this stalls a pan.

@@ -9,11 +9,11 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from situlab.model.geometry import Box, Grid
 from situlab.numerics.label_raster import draw_labels
+from situlab.numerics.palette import class_colours
 from situlab.pipeline.assessing import assessment_of, typing_of
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.plugin import layers
-from situlab.plugin.colours import class_colours
 from situlab.plugin.frame import look_at
 from situlab.plugin.map_layers import map_layers
 from situlab.plugin.transcripts import TranscriptView

@@ -10,11 +10,12 @@ from situlab.cells.features import GraphMethod
 from situlab.cells.umap import Umap
 from situlab.export.cell_columns import pixel_values
 from situlab.model.errors import explain
+from situlab.numerics.palette import class_colours
 from situlab.pipeline.cells import run_cells
 from situlab.pipeline.classes import marker_table
 from situlab.pipeline.reference_types import ReferenceTypes
 from situlab.plugin import layers
-from situlab.plugin.colours import class_colormap, class_colours
+from situlab.plugin.colours import class_colormap
 from situlab.plugin.widgets.classes import ClassList
 from situlab.plugin.widgets.panel import CellsPanel, Choice, button, column, form, row, tip
 from situlab.plugin.widgets.parameters import ParameterForm

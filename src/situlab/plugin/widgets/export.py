@@ -1,27 +1,50 @@
 """The Export widget."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox, QPlainTextEdit, QWidget
 
-from situlab.pipeline.exporting import FORMATS, export_result, formats_for
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, text_label
+from situlab.model.monitor import Monitor
+from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.exporting import FORMATS, RANGER_VERSIONS, export_result, formats_for, subject_of, usual_column
+from situlab.pipeline.writers import Report, class_columns
+from situlab.plugin.widgets.panel import Choice, WorkPanel, button, column, form, text_label, tip
+from situlab.plugin.widgets.parameters import FileField
 from situlab.store.results import Result
+from situlab.store.segmentation import Segmentation
+
+_KINDS = tuple({kind for format in FORMATS.values() for kind in format.kinds})
 
 
 class ExportWidget(WorkPanel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.result, self.format = Choice(), Choice()
+        self.result, self.format, self.cell_column = Choice(), Choice(), Choice()
+        self.ranger_version = Choice((f"Version {version}", version) for version in RANGER_VERSIONS)
+        self.id_map = FileField()
+        self.id_map.setPlaceholderText("cell_id_map.csv.gz")
+        self.id_map.setToolTip(tip("In the outs folder of Xenium Ranger's import of these cells."))
+        self._form = form(
+            {
+                "Result": self.result,
+                "Format": self.format,
+                "Column": self.cell_column,
+                "Ranger": self.ranger_version,
+                "Id map": self.id_map,
+            }
+        )
         self.about = text_label()
         self.export_button = button("Export…", self._pick_path)
-        self.stack(
-            form({"Result": self.result, "Format": self.format}),
-            self.about,
-            self.export_button,
-            self.status,
+        self.command = QPlainTextEdit(readOnly=True, maximumHeight=130)
+        self.copy_button = button(
+            "Copy the command", lambda: QApplication.clipboard().setText(self.command.toPlainText())
         )
+        self._next = column(
+            text_label("Run this next. It is also saved in the folder."), self.command, self.copy_button
+        )
+        self.stack(self._form, self.about, self.export_button, self.status, self._next)
         self.result.currentIndexChanged.connect(self._on_result)
         self.format.currentIndexChanged.connect(self._on_format)
         self.runner.busy_changed.connect(self.export_button.setDisabled)
@@ -30,17 +53,37 @@ class ExportWidget(WorkPanel):
         self.on_opened()
         self._on_shown()
 
+    def on_opened(self) -> None:
+        super().on_opened()
+        self.id_map.clear()
+        self._next.hide()
+
+    def _show_row(self, field: QWidget, shown: bool) -> None:
+        field.setVisible(shown)
+        self._form.layout().labelForField(field).setVisible(shown)
+
     def _on_format(self) -> None:
-        self.about.setText(FORMATS[to].about if (to := self.format.currentData()) else "")
+        work, name, to = self.session.work, self.result.currentData(), self.format.currentData()
+        kind, usual = FORMATS.get(to), None
+        columns: Sequence[str | None] = []
+        if work and kind and kind.column and isinstance(cells := subject_of(work, work[name]), Segmentation):
+            columns = class_columns(work, cells) if kind.column == "classes" else [None, *cell_table(work, cells)]
+            usual = usual_column(work[name], to)
+        self.cell_column.offer((title or "the cells' labels", title) for title in columns if title != "label")
+        self.cell_column.choose(usual)
+        self._show_row(self.cell_column, bool(columns))
+        for option in ("ranger_version", "id_map"):
+            self._show_row(getattr(self, option), bool(kind and option in kind.options))
+        self.about.setText(kind.about if kind else "")
 
     def _on_result(self) -> None:
         work, name = self.session.work, self.result.currentData()
-        self.format.offer((FORMATS[to].title, to) for to in (formats_for(work[name]) if work and name else ()))
+        self.format.offer((FORMATS[to].title, to) for to in (formats_for(work, work[name]) if work and name else ()))
         self._on_format()
 
     def _on_shown(self) -> None:
         results = self.session.work.results(Result) if self.session.work else {}
-        self.result.offer((name, name) for name, result in results.items() if formats_for(result))
+        self.result.offer((name, name) for name, result in results.items() if isinstance(result, _KINDS))
         if showing := self.session.pinned or self.session.annotation() or self.session.shown:
             self.result.choose(showing.name)
         self._on_result()
@@ -51,13 +94,29 @@ class ExportWidget(WorkPanel):
             self.status.say("There is nothing to export yet. Segment the section first.", problem=True)
             return
         kind = FORMATS[to]
-        patterns = " ".join(f"*{ending}" for ending in kind.endings)
-        usual = f"{work.source.name}-{name}{kind.endings[0]}".replace("/", "_")
-        if chosen := QFileDialog.getSaveFileName(self, "Export", usual, f"{kind.title} ({patterns})")[0]:
-            # The dialog has asked before replacing the name that it returns, but not one that we lengthen.
-            named = chosen.lower().endswith(kind.endings)
-            path = Path(chosen if named else chosen + kind.endings[0])
-            self.runner.start(
-                lambda monitor: export_result(work, name, path, to=to, overwrite=named, monitor=monitor),
-                lambda written: self.status.say(f"Written to {written}"),
-            )
+        patterns = " ".join(f"*{ending}" for ending in kind.endings or [""])
+        usual = f"{work.source.name}-{name}{kind.endings[0] if kind.endings else f'-{to}'}".replace("/", "_")
+        if not (chosen := QFileDialog.getSaveFileName(self, "Export", usual, f"{kind.title} ({patterns})")[0]):
+            return
+        named = not kind.endings or chosen.lower().endswith(kind.endings)
+        path = Path(chosen if named else chosen + kind.endings[0])
+        # The dialog has asked before replacing a file that it returns, but not a folder or a name that we lengthen.
+        if path.exists() and not (named and path.is_file()):
+            answer = QMessageBox.question(self, "Export", tip(f"{path.name} exists. Replace it?"))
+            if answer != QMessageBox.StandardButton.Yes:
+                return
+        given = {"ranger_version": self.ranger_version.currentData(), "id_map": self.id_map.text().strip() or None}
+        options = {option: given[option] for option in kind.options}
+        options |= {"column": self.cell_column.currentData(), "overwrite": path.exists()}
+        reports: list[Report] = []
+
+        def write(monitor: Monitor) -> Path:
+            return export_result(work, name, path, to=to, tell=reports.append, monitor=monitor, **options)
+
+        self._next.hide()
+        self.runner.start(write, lambda written: self._on_written(written, reports[0]))
+
+    def _on_written(self, path: Path, report: Report) -> None:
+        self.status.say("\n".join([f"Written to {path}", *report.notes]))
+        self.command.setPlainText(report.command)
+        self._next.setVisible(bool(report.command))

@@ -10,11 +10,12 @@ from qtpy.QtWidgets import QCheckBox, QTabWidget
 from situlab.maps.coherence import Coherence
 from situlab.model.geometry import Box
 from situlab.model.method import Mapper
+from situlab.numerics.palette import class_colours, palette
 from situlab.pipeline.classes import describe_classes
 from situlab.pipeline.mapping import MapPreview, preview_map, run_map
 from situlab.pipeline.registry import FREE_MAPPERS
 from situlab.plugin import layers
-from situlab.plugin.colours import class_colormap, class_colours, palette
+from situlab.plugin.colours import class_colormap
 from situlab.plugin.map_layers import preview_layers
 from situlab.plugin.widgets.classes import ClassList
 from situlab.plugin.widgets.overlaps import OverlapList

@@ -7,8 +7,8 @@ from qtpy.QtWidgets import QDialog, QHBoxLayout, QListWidget, QListWidgetItem, Q
 
 from situlab.model.geometry import Box
 from situlab.model.section import Transcripts
+from situlab.numerics.palette import palette
 from situlab.pipeline.overlaps import Overlaps, find_overlaps, typed_transcripts
-from situlab.plugin.colours import palette
 from situlab.plugin.frame import look_at
 from situlab.plugin.widgets.panel import TIGHT_ROWS, WorkPanel, button, row, swatch, text_label
 from situlab.store.maps import Map

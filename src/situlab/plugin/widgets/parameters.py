@@ -42,7 +42,7 @@ class _Number(QDoubleSpinBox):
         return None if self.value() < (self._parameter.low or 0) else self._parameter.type(self.value())
 
 
-class _File(QLineEdit):
+class FileField(QLineEdit):
     """A path, with a button that browses for it."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class ParameterForm(QWidget, Generic[M]):
             field = QCheckBox(checked=parameter.default)
             field.toggled.connect(self.changed)
         elif parameter.type is Path:
-            field = _File()
+            field = FileField()
             field.editingFinished.connect(self.changed)
         elif parameter.type is str:
             field = QLineEdit(str(parameter.default or ""))

@@ -1,0 +1,123 @@
+"""Baysor's output files. Columns that only Baysor's model can give are left out."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+from scipy import sparse
+
+from situlab.export.assignments import cell_names, write_plain_csv, write_polygons
+from situlab.export.folders import write_record
+from situlab.export.polygons import cell_polygons, largest_pieces
+from situlab.export.transcripts import transcript_tables
+from situlab.model.errors import SitulabError
+from situlab.model.monitor import Monitor
+from situlab.numerics.shapes import convex_hulls
+from situlab.store.segmentation import Segmentation
+
+_NAMES = {"x_um": "x", "y_um": "y", "z_um": "z", "confidence": "assignment_confidence"}
+_LOOM_GENES, _LOOM_CELLS = 64, 512
+
+
+def _tables(cells: Segmentation, monitor: Monitor) -> Iterator[pa.Table]:
+    for table in transcript_tables(cells, monitor):
+        yield table.rename_columns([_NAMES.get(name, name) for name in table.column_names])
+
+
+def _molecules(cells: Segmentation, monitor: Monitor) -> Iterator[pa.Table]:
+    names, first = cell_names(cells), 1
+    for table in _tables(cells, monitor):
+        labels, given = table["label"].to_numpy(), table.column_names
+        columns = {name: table[name] for name in ("transcript_id", "x", "y", "z", "gene") if name in given}
+        columns |= {"molecule_id": np.arange(first, first + len(table)), "cell": names.take(labels)}
+        if "assignment_confidence" in given:
+            columns["assignment_confidence"] = table["assignment_confidence"]
+        yield pa.table(columns | {"is_noise": labels == 0})
+        first += len(table)
+
+
+def _measure(points: pd.DataFrame) -> pd.DataFrame:
+    """The statistics of whole cells, as Baysor defines them from their molecules."""
+    points = points.sort_values("label", kind="stable")
+    groups = points.astype(float).groupby(points["label"].to_numpy())
+    stats, sizes = groups.mean().drop(columns="label"), groups.size().to_numpy()
+    xy = points[["x", "y"]].to_numpy(float)
+    u, v = (xy - np.repeat(stats[["x", "y"]].to_numpy(), sizes, axis=0)).T
+    uu, vv, uv = (np.add.reduceat(products, np.cumsum(sizes) - sizes) for products in (u * u, v * v, u * v))
+    area = shapely.area(convex_hulls(xy, sizes))
+    area[area == 0] = np.nan
+    # The ratio of the covariance's eigenvalues, which lie this far on either side of their mean.
+    mean, spread = (uu + vv) / 2, np.hypot((uu - vv) / 2, uv)
+    elongation = (mean + spread) / np.where(np.isfinite(area) & (mean > spread), mean - spread, np.nan)
+    stats = stats.assign(n_transcripts=sizes, density=sizes / area, elongation=elongation, area=area)
+    if "assignment_confidence" in stats:
+        stats["avg_assignment_confidence"] = stats.pop("assignment_confidence")
+    return stats
+
+
+def _cell_stats(cells: Segmentation, monitor: Monitor) -> pd.DataFrame:
+    """A row for each cell that has transcripts, by label. A cell's rows are held only until its last has come."""
+    awaited = np.append(0, cells.table["n_transcripts"].to_numpy())
+    held, parts = [], []
+    for table in _tables(cells, monitor):
+        points = table.select([n for n in table.column_names if n in ("label", *_NAMES.values())]).to_pandas()
+        held.append(points[points["label"] > 0])
+        awaited -= np.bincount(held[-1]["label"], minlength=len(awaited))
+        points = pd.concat(held)
+        whole = awaited[points["label"]] == 0
+        held = [points[~whole]]
+        if whole.any():
+            parts.append(_measure(points[whole]))
+    return pd.concat(parts).sort_index()
+
+
+def _write_loom(path: Path, counts: sparse.csr_matrix, genes: list[str], stats: pd.DataFrame, monitor: Monitor) -> None:
+    """Write loom 3, whose matrix is dense, with a row for each gene."""
+    text, rows = h5py.string_dtype(), stats.index.to_numpy() - 1
+    with h5py.File(path, "w") as file:
+        file["attrs/LOOM_SPEC_VERSION"] = "3.0.0"
+        for group in ("layers", "row_graphs", "col_graphs"):
+            file.create_group(group)
+        file.create_dataset("row_attrs/Name", data=genes, dtype=text)
+        file.create_dataset("col_attrs/Name", data=stats["cell"].tolist(), dtype=text)
+        file["col_attrs/CellID"] = stats.index.to_numpy(float)
+        for name, column in stats.drop(columns="cell").items():
+            file[f"col_attrs/{name}"] = column.to_numpy()
+        shape = (len(genes), len(rows))
+        chunks = (min(shape[0], _LOOM_GENES), min(shape[1], _LOOM_CELLS))
+        matrix = file.create_dataset("matrix", shape, np.int32, chunks=chunks, compression="gzip", compression_opts=2)
+        for start in range(0, len(rows), _LOOM_CELLS):
+            monitor.update("Writing counts", start, len(rows))
+            span = slice(start, start + _LOOM_CELLS)
+            matrix[:, span] = counts[rows[span]].astype(np.int32).toarray().T
+
+
+def write_baysor(cells: Segmentation, folder: Path, monitor: Monitor) -> list[str]:
+    """Write the molecules, cell statistics, counts and polygons. Return what the user should know."""
+    filled = np.append(False, cells.table["n_transcripts"].to_numpy() > 0)
+    if not filled.any():
+        raise SitulabError(f"No cell of {cells.name!r} has a transcript. Export another result.")
+    folder.mkdir()
+    quoted = any(re.search(r'[,"\r\n]', gene) for gene in cells.genes)
+    write_plain_csv(folder / "segmentation.csv", _molecules(cells, monitor), quoted=quoted)
+
+    stats = _cell_stats(cells, monitor)
+    stats.insert(0, "cell", cell_names(cells).take(stats.index.to_numpy()).to_pylist())
+    stats.to_csv(folder / "segmentation_cell_stats.csv", index=False, float_format="%.8g", na_rep="NaN")
+    _write_loom(folder / "segmentation_counts.loom", cells.counts(monitor), cells.genes, stats, monitor)
+
+    for name, as_features in (("segmentation_polygons_2d.json", True), ("segmentation_polygons.json", False)):
+        batches = (
+            (labels[filled[labels]], largest_pieces(shapes[filled[labels]]))
+            for labels, shapes in cell_polygons(cells, monitor)
+        )
+        write_polygons(folder / name, cells, batches, as_features=as_features)
+    n_empty = cells.n_cells - len(stats)
+    notes = [f"Cells left out, having no transcript: {n_empty:,}."] if n_empty else []
+    write_record(folder, cells, notes)
+    return notes

@@ -1,0 +1,51 @@
+"""Cells' outlines as valid Shapely polygons, and lists of them as JSON."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from situlab.model.monitor import Monitor
+from situlab.store.files import read_batches
+from situlab.store.segmentation import Segmentation, outlines_of
+
+
+def cell_polygons(
+    cells: Segmentation, monitor: Monitor, *, unit_um: float = 1, decimals: int = 3
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Labels, and a valid Polygon or MultiPolygon for each, a tile at a time. Cells with no area are left out."""
+    n_batches = len(cells.outline_boxes)
+    for number in range(n_batches):
+        monitor.update("Writing outlines", number, n_batches)
+        # All the rings of a cell are in one batch.
+        outlines = outlines_of(read_batches(cells.folder / "outlines.arrow", [number])[0])
+        outlines = outlines.take(np.argsort(outlines.label, kind="stable"))
+        xy = (outlines.xy.astype(float) / unit_um).round(decimals)
+        parts = shapely.polygons(shapely.linearrings(xy, indices=np.repeat(np.arange(len(outlines)), outlines.sizes)))
+        labels, first, owner, n_parts = np.unique(
+            outlines.label, return_index=True, return_inverse=True, return_counts=True
+        )
+        shapes = np.where(n_parts == 1, parts[first], shapely.multipolygons(parts, indices=owner))
+        broken = ~shapely.is_valid(shapes)
+        shapes[broken] = shapely.make_valid(shapes[broken], method="structure", keep_collapsed=False)
+        whole = shapely.area(shapes) > 0
+        yield labels[whole], shapes[whole]
+
+
+def largest_pieces(shapes: np.ndarray) -> np.ndarray:
+    """Each shape's largest Polygon, without its holes."""
+    parts, owner = shapely.get_parts(shapes, return_index=True)
+    order = np.lexsort((-shapely.area(parts), owner))
+    return shapely.polygons(shapely.get_exterior_ring(parts[order[np.unique(owner[order], return_index=True)[1]]]))
+
+
+def write_collection(path: Path, items: Iterable[str], *, of: str = "features", **head: Any) -> None:
+    """Write a GeoJSON collection of "features" or "geometries", each given as JSON."""
+    kind = {"features": "FeatureCollection", "geometries": "GeometryCollection"}[of]
+    with path.open("w", encoding="utf-8") as file:
+        file.write(json.dumps({"type": kind} | head)[:-1] + f', "{of}": [')
+        file.writelines(f"{',' if number else ''}\n{item}" for number, item in enumerate(items))
+        file.write("\n]}\n")

@@ -1,0 +1,47 @@
+import pandas as pd
+from helpers import add_columns, open_bundle, scatter
+from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox
+
+import situlab
+
+
+def offered(choice):
+    return [choice.itemData(number) for number in range(choice.count())]
+
+
+def test_the_widget_offers_what_fits_and_shows_ranger_s_command(model, tmp_path, monkeypatch):
+    work = open_bundle(tmp_path, scatter().assign(cell_id=[1, 2] * 150))
+    situlab.run_method(work, situlab.Bins())
+    add_columns(work, "vendor", kind=pd.Categorical(["B", "T"]))
+    model.open(work.path)
+    export = model.export
+
+    def options(to):
+        export.format.choose(to)
+        assert export.format.currentData() == to and export.widget().minimumSizeHint().width() < 380
+        return [name for name in ("cell_column", "ranger_version", "id_map") if not getattr(export, name).isHidden()]
+
+    def write(name):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / name), ""))
+        export.export_button.click()
+        model.wait()
+        return export.status.message.text()
+
+    export.result.choose("vendor-kind")
+    assert "ranger" not in offered(export.format)
+    assert options("explorer-groups") == ["cell_column", "id_map"] and offered(export.cell_column) == ["kind"]
+    assert "2 of 2" in write("groups")
+    assert set(pd.read_csv(tmp_path / "groups.csv").group) == {"B", "T"}
+
+    export.result.choose("bins")
+    assert "explorer-groups" not in offered(export.format)
+    assert [options(to) for to in ("h5ad", "tiff", "ranger")] == [[], ["cell_column"], ["ranger_version"]]
+    assert "Ranger 4" in write("r")
+    export.copy_button.click()
+    assert QApplication.clipboard().text() == (tmp_path / "r" / "import.sh").read_text().splitlines()[1]
+
+    export.ranger_version.choose(3)
+    for answer, layout in (("No", "FeatureCollection"), ("Yes", "GeometryCollection")):
+        monkeypatch.setattr(QMessageBox, "question", lambda *_, answer=answer: QMessageBox.StandardButton[answer])
+        write("r")
+        assert layout in (tmp_path / "r" / "polygons.geojson").read_text()
