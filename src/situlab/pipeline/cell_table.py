@@ -15,3 +15,9 @@ def cell_table(work: Workspace, cells: Segmentation) -> "pd.DataFrame":
     for annotation in work.annotations(cells):
         table[list(annotation.table)] = annotation.columns
     return table
+
+
+def column_kinds(work: Workspace, cells: Segmentation) -> dict[str, str]:
+    """The columns of `cell_table`, each with NumPy's letter for its kind, without making the table."""
+    tables = [cells.table.slice(0, 0).to_pandas(), *(annotation.table for annotation in work.annotations(cells))]
+    return {name: dtype.kind for table in tables for name, dtype in table.dtypes.items()}

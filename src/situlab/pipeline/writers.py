@@ -12,7 +12,7 @@ from situlab.model.geometry import Grid
 from situlab.model.monitor import Monitor
 from situlab.numerics.label_raster import draw_labels, label_grid
 from situlab.numerics.palette import class_colours, palette
-from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.cell_table import cell_table, column_kinds
 from situlab.pipeline.xenium_ids import explorer_ids
 from situlab.store.maps import Map
 from situlab.store.segmentation import Segmentation
@@ -69,8 +69,8 @@ def _column(work: Workspace, cells: Segmentation, name: str) -> "pd.Series":
 
 def class_columns(work: Workspace, cells: Segmentation) -> list[str]:
     """The columns that put cells in classes: names before flags, and the newest first."""
-    kinds = cell_table(work, cells).dtypes.drop("cell_id", errors="ignore")[::-1]
-    return [name for wanted in ("O", "b") for name, dtype in kinds.items() if dtype.kind == wanted]
+    kinds = column_kinds(work, cells)
+    return [name for wanted in "Ob" for name in reversed(kinds) if kinds[name] == wanted and name != "cell_id"]
 
 
 def _classes(job: Job) -> Classes | None:

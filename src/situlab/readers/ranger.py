@@ -26,18 +26,20 @@ def find_id_map(path: Path) -> Path:
 def read_id_map(path: Path) -> "pd.Series":
     """Ranger's new ids, by the imported ones. Cells that it gave none are left out.
 
-    Headers vary, so the new ids are told by their form, and the imported ones are the column before them.
+    Headers vary, so the columns are told by their form: both kinds of id end in a hyphen and a number.
     """
     with reading(path, "Xenium Ranger's id map"):
         cells = read_whole(path)
-    is_id = cells.apply(lambda column: column.str.fullmatch(XENIUM_ID))
-    new = next((n for n in range(1, cells.shape[1]) if is_id.iloc[:, n].any()), None)
-    if new is None:
+    numbered = [name for name, column in cells.items() if column.str.fullmatch(r".+-\d+").any()]
+    new = next((name for name in numbered[::-1] if cells[name].str.fullmatch(XENIUM_ID).any()), None)
+    old = next((name for name in numbered if name != new), None)
+    if new is None or old is None:
         raise SitulabError(
-            f"{path} is not Xenium Ranger's id map, whose second column has ids like aaaajpeb-1. Name its {_NAME}."
+            f"{path} is not Xenium Ranger's id map, which pairs names like cell-17 with ids like aaaajpeb-1. "
+            f"Name its {_NAME}."
         )
-    start = int(is_id.iloc[:, new].argmax())
-    imported, ids = cells.iloc[start:, new - 1], cells.iloc[start:, new]
+    cells = cells[cells[new].str.fullmatch(XENIUM_ID).cummax()]  # From below the header, if there is one.
+    imported, ids = cells[old], cells[new]
     imported, ids = imported[ids != ""], ids[ids != ""]
     if (faulty := ~ids.str.fullmatch(XENIUM_ID) | ids.duplicated() | imported.duplicated()).any():
         raise SitulabError(

@@ -7,7 +7,7 @@ from napari.components import ViewerModel
 from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox, QPlainTextEdit, QWidget
 
 from situlab.model.monitor import Monitor
-from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.cell_table import column_kinds
 from situlab.pipeline.exporting import FORMATS, RANGER_VERSIONS, export_result, formats_for, subject_of, usual_column
 from situlab.pipeline.writers import Report, class_columns
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, column, form, text_label, tip
@@ -67,7 +67,7 @@ class ExportWidget(WorkPanel):
         kind, usual = FORMATS.get(to), None
         columns: Sequence[str | None] = []
         if work and kind and kind.column and isinstance(cells := subject_of(work, work[name]), Segmentation):
-            columns = class_columns(work, cells) if kind.column == "classes" else [None, *cell_table(work, cells)]
+            columns = class_columns(work, cells) if kind.column == "classes" else [None, *column_kinds(work, cells)]
             usual = usual_column(work[name], to)
         self.cell_column.offer((title or "the cells' labels", title) for title in columns if title != "label")
         self.cell_column.choose(usual)
