@@ -2,6 +2,7 @@
 
 import uuid
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -112,28 +113,33 @@ def write_spatialdata(
     *,
     image: Image | None,
     labels: LabelImage | None,
-    data: anndata.AnnData,
+    make_table: Callable[[], anndata.AnnData],
     monitor: Monitor,
 ) -> None:
     """Write whichever elements there are, in µm. The table describes the labels, or the shapes if there are none."""
     from spatialdata import SpatialData
 
-    shapes = _shapes(cells, monitor)
+    store = SpatialData(attrs={"situlab": {"unit": "µm" if cells.calibrated else "unknown"} | describe(cells)})
+
+    def add(name: str, element: Any | None) -> None:
+        """Write an element and let it go, so that only one is in memory at a time."""
+        if element is not None:
+            store[name] = element
+            store.write_element(name)
+            del store[name]
+
     # One partition at a time, so that memory does not grow with the computer's cores.
     with (
         dask.config.set(scheduler="synchronous"),
         anndata.settings.override(allow_write_nullable_strings=True),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", f"The table is annotating '{_LABELS}'")  # They follow.
+        warnings.filterwarnings("ignore", "The table is annotating")  # What it describes is not in memory.
         warnings.filterwarnings("ignore", "zarr v3 autosharding")
-        store = SpatialData(
-            points={"transcripts": _points(cells, monitor)} if len(cells.transcripts) else {},
-            shapes={} if shapes is None else {_SHAPES: shapes},
-            tables={"table": _table(data, _LABELS if labels else _SHAPES)} if data.n_obs else {},
-            attrs={"situlab": {"unit": "µm" if cells.calibrated else "unknown"} | describe(cells)},
-        )
         store.write(path, consolidate_metadata=False)
+        add(_SHAPES, _shapes(cells, monitor))
+        add("transcripts", _points(cells, monitor) if len(cells.transcripts) else None)
+        add("table", _table(make_table(), _LABELS if labels else _SHAPES) if cells.n_cells else None)
     group = zarr.open_group(path, mode="r+", use_consolidated=False)
     if image:
         add_image(group, "image", image, monitor)

@@ -1,6 +1,7 @@
 """For each format, the function that gathers from a workspace what its writer takes."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -161,8 +162,8 @@ def spatialdata(job: Job) -> None:
 
     require_spatialdata()
     work, cells = job.work, job.cells
-    labels, data = None if cells.given else label_image(work, cells), cell_data(work, cells, job.monitor)
-    write_spatialdata(cells, job.draft, image=work.section.image, labels=labels, data=data, monitor=job.monitor)
+    labels, table = None if cells.given else label_image(work, cells), partial(cell_data, work, cells, job.monitor)
+    write_spatialdata(cells, job.draft, image=work.section.image, labels=labels, make_table=table, monitor=job.monitor)
     if work.image_fault:
         job.report.notes.append(f"The image is left out. {work.image_fault}")
 
