@@ -7,10 +7,12 @@ from .maps.coherence import Coherence as Coherence
 from .maps.regions import Points2Regions as Points2Regions
 from .maps.ssam import Ssam as Ssam
 from .model.errors import Cancelled as Cancelled
+from .model.errors import Misregistered as Misregistered
 from .model.errors import MissingAnswer as MissingAnswer
 from .model.errors import SitulabError as SitulabError
 from .model.geometry import Box as Box
 from .model.monitor import Monitor as Monitor
+from .pipeline.arrays import write_section as write_section
 from .pipeline.cell_table import cell_table as cell_table
 from .pipeline.cells import analyse_cells as analyse_cells
 from .pipeline.cells import run_cells as run_cells
@@ -35,13 +37,16 @@ from .pipeline.recipe import recipe_for as recipe_for
 from .pipeline.recipe import run_recipe as run_recipe
 from .pipeline.recipe import run_sections as run_sections
 from .pipeline.reference_types import ReferenceTypes as ReferenceTypes
+from .pipeline.regions import add_regions as add_regions
+from .pipeline.regions import import_regions as import_regions
+from .pipeline.regions import region_table as region_table
+from .pipeline.registration import registration_of as registration_of
 from .pipeline.running import estimate_cost as estimate_cost
 from .pipeline.running import fit_method as fit_method
 from .pipeline.running import preview_method as preview_method
 from .pipeline.running import run_method as run_method
 from .pipeline.scoring import score_segmentations as score_segmentations
 from .pipeline.scoring import verdict as verdict
-from .pipeline.sections import add_regions as add_regions
 from .pipeline.sections import compare_sections as compare_sections
 from .pipeline.sketching import compare_sketches as compare_sketches
 from .pipeline.sketching import map_sketch as map_sketch
@@ -76,5 +81,6 @@ from .sketch.leverage import Leverage as Leverage
 from .sketch.sampler import Uniform as Uniform
 from .sketch.scsampler import ScSampler as ScSampler
 from .store.maps import Map as Map
+from .store.results import Regions as Regions
 from .store.segmentation import Segmentation as Segmentation
 from .store.workspace import Workspace as Workspace

@@ -54,7 +54,7 @@ contributions:
   readers:
     - command: situlab.read
       accepts_directories: true
-      filename_patterns: ["*.xenium", "*.h5ad", "*.parquet", "*.pq", "*.csv", "*.tsv", "*.txt", "*.csv.gz", "*.tsv.gz", "*.txt.gz"]
+      filename_patterns: ["*.xenium", "*.spatial", "*.zarr", "*.h5ad", "*.parquet", "*.pq", "*.csv", "*.tsv", "*.txt", "*.csv.gz", "*.tsv.gz", "*.txt.gz"]
   writers:
     - command: situlab.write_tiff
       display_name: OME-TIFF labels

@@ -83,8 +83,8 @@ def test_hovering_names_the_gene_and_the_cell(model, finished):
 @pytest.mark.parametrize("column", ["cell_type", "n_transcripts", "has_nucleus"])
 def test_cells_can_be_coloured_by_any_column(model, finished, column):
     model.open(finished.path)
-    model.section.colouring.choose(column)
-    model.section.colouring.activated.emit(0)
+    model.section.colours.colouring.choose(column)
+    model.section.colours.colouring.activated.emit(0)
     labels, filled = (np.asarray(model.viewer.layers[name].data[0]) for name in ("assign", f"assign: {column}"))
     expected = situlab.cell_table(finished, finished["assign"])[column]
     if column == "n_transcripts":
@@ -92,7 +92,10 @@ def test_cells_can_be_coloured_by_any_column(model, finished, column):
     elif column == "has_nucleus":
         assert np.array_equal(filled, np.append(False, expected)[labels])
     else:
-        names = ["nan", *(model.section.legend.item(n).text() for n in range(model.section.legend.count()))]
+        names = [
+            "nan",
+            *(model.section.colours.legend.item(n).text() for n in range(model.section.colours.legend.count())),
+        ]
         assert np.array_equal(np.array(names)[filled], np.append("nan", list(map(str, expected)))[labels])
 
 
@@ -153,8 +156,8 @@ def test_an_unknown_pixel_size_is_asked_for(model, tmp_path):
     write_image(tmp_path / "dapi.tif", np.ones((120, 180), np.uint8))
     model.open(tmp_path)
     assert ("pixel size" in model.section.status.message.text(), model.section.details.isExpanded()) == (True, True)
-    model.section.pixel_size.setValue(0.5)
-    model.section.open_button.click()
+    model.section.details.pixel_size.setValue(0.5)
+    model.section.details.open_button.click()
     model.wait()
     assert tuple(model.viewer.layers["DAPI"].scale) == (0.5, 0.5)
 

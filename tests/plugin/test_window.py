@@ -24,10 +24,10 @@ def test_open_preview_run_score_and_export_on_real_tissue(window, qtbot, shared,
         qtbot.mouseClick(target, Qt.MouseButton.LeftButton, pos=QPoint(10, target.height() // 2))
         window.wait()
 
-    window.section.data.setText(str(shared / "xenium_breast"))
-    window.section.workspace.setText(str(tmp_path / "work"))
+    window.section.details.data.setText(str(shared / "xenium_breast"))
+    window.section.details.workspace.setText(str(tmp_path / "work"))
     window.section.details.expand(False)
-    click(window.section, window.section.open_button)
+    click(window.section, window.section.details.open_button)
     assert "186,146 transcripts of 313 genes" in window.section.summary.text()
     assert "density" in window.section.genes.showing.text()
     assert window.viewer.canvas.overlays.scale_bar.visible

@@ -81,7 +81,7 @@ def test_units_and_pixel_size_are_asked_for_and_remembered(tmp_path):
         ("x_um,y_um,gene\n1,2,G\n3,4", "Expected 3 columns"),
         ("x_um,y_um,gene\n1,two,G\n", "invalid value 'two'"),
         ("transcript_id,x_um,y_um,gene\n2.8E+14,1,2,G\n", "whole number in every row"),
-        ("global_x,global_y,x,y,gene\n1,2,3,4,G\n", "MERSCOPE"),
+        ("x_um,y_um,gene,cell_id\n1,2,G,1.12825E+17\n", "rounded ids"),
     ],
 )
 def test_a_bad_table_gets_a_message_and_leaves_no_workspace(tmp_path, content, message):

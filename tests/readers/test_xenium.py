@@ -153,3 +153,27 @@ def test_a_truncated_file_is_named_and_leaves_no_workspace(bundle, tmp_path, fil
 def test_a_manifest_alone_says_what_is_missing(shared):
     with pytest.raises(situlab.SitulabError, match=r"no transcripts\.parquet"):
         situlab.open_section(shared / "formats" / "xenium_4.0_manifest")
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv.gz"])
+def test_a_bundle_with_no_real_version_and_one_mask_opens_by_its_files(tmp_path, ending):
+    """As Xenium Ranger leaves it after an import: mask 0 is then the cells'."""
+    (folder := tmp_path / "bundle").mkdir()
+    (folder / "experiment.xenium").write_text(json.dumps({"analysis_sw_version": "R&D", "pixel_size": 0.5}))
+    table = scatter()
+    if ending == "parquet":
+        table.assign(feature_name=table.feature_name.str.encode("utf-8")).to_parquet(folder / "transcripts.parquet")
+    else:
+        table.to_csv(folder / "transcripts.csv.gz", index=False)
+    with zarr.storage.ZipStore(folder / "cells.zarr.zip", mode="w") as store:
+        group = zarr.create_group(store, zarr_format=2, attributes={"polygon_set_names": ["cell"]})
+        mask = np.zeros((120, 180), np.uint32)
+        mask[:60] = 1
+        arrays = {"cell_id": np.array([[1, 1]], np.uint32), "cell_summary": np.array([[45.0, 15.0]])}
+        for name, values in (arrays | {"seg_mask_value": np.array([1]), "masks/0": mask}).items():
+            group.create_array(name, data=values)
+    work = situlab.open_section(folder, tmp_path / "w")
+    assert list(work.segmentations) == ["vendor"]
+    assert work["vendor"].table["n_transcripts"].to_pylist() == [(table.y_location < 30).sum()]
+    assert "NEGR1" in work.transcripts.genes
+    assert work.source.notes == ["The bundle has no morphology image."]

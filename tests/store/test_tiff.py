@@ -8,7 +8,7 @@ from helpers import write_image
 import situlab
 from situlab.model.geometry import Box
 from situlab.readers.images import describe_tiff, join_channels
-from situlab.store.tiff import open_image
+from situlab.store.images import open_image
 
 PIXELS = np.random.default_rng(0).integers(0, 4000, (3, 150, 203), np.uint16)
 

@@ -37,6 +37,7 @@ app.command("situlab.cli.cells:app", name="cells", help="Cluster, type or embed 
 app.command(
     "situlab.cli.sketch:app", name="sketch", help="Choose a few cells that stand for all, or compare the ways to."
 )
+app.command("situlab.cli.regions:app", name="regions", help="Import and list a section's named regions.")
 for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
 app.command(export.export)
@@ -56,32 +57,28 @@ def view(data: Data = "demo", /, *, workspace: WorkOption = None, input: Input =
 @app.command
 def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, input: Input = NO_INPUT) -> None:
     """Say what was read and what was kept apart. Without a workspace, nothing is written."""
-    from situlab.pipeline.opening import find_source, summarise, summary_lines, take_census
+    from situlab.pipeline.opening import find_source
+    from situlab.pipeline.summary import Summary
     from situlab.store.results import Result
     from situlab.store.workspace import is_workspace
 
     results, given = {}, []
     with progress() as monitor:
-        if (
-            data != "demo"
-            and not workspace
-            and not is_workspace(Path(data))
-            and "counts" in find_source(data, input.options).vendor
-        ):
-            return _cell_info(Path(data), input.sample_key, json=json)
         if workspace or (data != "demo" and is_workspace(Path(data))):
             work = input.open(data, workspace, monitor)
-            source, census = work.source, work.transcripts.census
+            summary = Summary.of(work)
             results = {name: result.kind for name, result in work.results(Result).items()}
             given = [line for cells in work.segmentations.values() if cells.given for line in cells.report]
+        elif "counts" in (source := find_source(data, input.options)).vendor:
+            return _cell_info(Path(data), input.sample_key, json=json)
         else:
-            source = find_source(data, input.options)
-            census = take_census(source, monitor)
+            summary = Summary.read(source, monitor)
     if json:
-        print_json(summarise(source, census) | {"results": results})
+        print_json(summary.facts() | {"results": results})
     else:
         listed = [f"Result: {name} ({kind})" for name, kind in results.items()]
-        print(f"{source.name} ({source.format})", *summary_lines(source, census), *given, *listed, sep="\n")
+        title = f"{summary.source.name} ({summary.source.format})"
+        print(title, *summary.lines(), *filter(None, [summary.fault]), *given, *listed, sep="\n")
     return None
 
 

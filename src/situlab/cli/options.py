@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from situlab.store.workspace import Workspace
 
 DATA_HELP = (
-    "A Xenium folder, a folder with one table and at most one image, a table, an h5ad file, a workspace, or `demo`."
+    "A vendor's folder, a SpatialData store, a folder with one table and at most one image, a table, an h5ad file, "
+    "a workspace, or `demo`."
 )
 
 Data = Annotated[str, Parameter(help=DATA_HELP)]
@@ -47,27 +48,53 @@ class Input:
         The unit of the table's coordinates, if its column names do not give it.
     sample_key
         An h5ad file's column of samples, or `none`. By default those with a usual name.
+    column
+        ROLE=NAME, for a table whose columns have unusual names. The roles are x, y, z, gene, id, qv and cell.
+    transform
+        a,b,c,d,e,f: move each transcript to (ax + by + c, dx + ey + f), in µm.
+    trust_alignment
+        Segment even if the transcripts do not seem to lie on the tissue in the image.
+    overlay
+        An H&E or IF image to show over the section.
+    alignment
+        The CSV of the matrix from the overlay's pixels to the image's. By default the one beside the overlay.
     """
 
     image: Path | None = None
     pixel_size: float | None = None
     units: Literal["um", "px"] | None = None
     sample_key: str | None = None
+    column: tuple[str, ...] = ()
+    transform: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    trust_alignment: bool = False
+    overlay: Path | None = None
+    alignment: Path | None = None
 
     @property
     def options(self) -> OpenOptions:
-        return OpenOptions(
-            image=self.image, pixel_size_um=self.pixel_size, units=self.units, sample_key=self.sample_key
+        pairs = [text.partition("=") for text in self.column]
+        if not all(equals for _, equals, _ in pairs):
+            raise SitulabError("Write each column as ROLE=NAME, such as --column gene=symbol.")
+        if self.transform and self.transform.count(",") != 5:
+            raise SitulabError("A transform is six numbers with commas between, such as --transform=1,0,0,0,-1,500.")
+        return OpenOptions.model_validate(
+            {name: getattr(self, name) for name in ("image", "units", "sample_key", "overlay", "alignment")}
+            | {"pixel_size_um": self.pixel_size, "trust_alignment": self.trust_alignment or None}
+            | {"columns": {role.strip().lower(): name.strip() for role, _, name in pairs} or None}
+            | {"transform": self.transform and self.transform.split(",")}
         )
 
     def open(
         self, data: str, workspace: Path | None, monitor: Monitor, compute: "Compute | None" = None
     ) -> "Workspace":
         from situlab.pipeline.opening import open_section
+        from situlab.pipeline.registration import registration_of
 
         work = open_section(data, workspace, **self.options.model_dump(), compute=compute, monitor=monitor)
         for fault in list(work.input_faults.values())[:1]:
             say(fault)
+        if (found := registration_of(work)) and found.verdict == "unknown":
+            say(found.message)
         return work
 
 

@@ -1,11 +1,13 @@
 """Failures that a user can mend. Both faces show their message as it is, with no traceback."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
+
+from situlab.model.source import OpenOptions
 
 
 class SitulabError(Exception):
@@ -13,11 +15,19 @@ class SitulabError(Exception):
 
 
 class MissingAnswer(SitulabError):
-    """The files leave something open that the user must state; `option` names it."""
+    """The files leave something open that the user must state; `option` names it, and `choices` may list answers."""
 
-    def __init__(self, message: str, option: str = "") -> None:
+    def __init__(self, message: str, option: str = "", choices: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.option = option
+        self.option, self.choices = option, choices
+
+
+class Misregistered(SitulabError):
+    """The transcripts do not lie on the image. `mend` has the options with which they would, if any were found."""
+
+    def __init__(self, message: str, mend: OpenOptions | None = None) -> None:
+        super().__init__(message)
+        self.mend = mend
 
 
 class Cancelled(SitulabError):

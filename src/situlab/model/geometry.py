@@ -1,4 +1,4 @@
-"""Rectangles and pixel grids in µm."""
+"""Rectangles, pixel grids and affine transforms in µm."""
 
 import math
 from dataclasses import dataclass
@@ -51,6 +51,53 @@ class Box(NamedTuple):
         return (x1 > self.x0) & (x0 < self.x1) & (y1 > self.y0) & (y0 < self.y1)
 
 
+class Affine(NamedTuple):
+    """Takes (x, y) to (xx·x + xy·y + x0, yx·x + yy·y + y0): the top two rows of a 3 × 3 matrix."""
+
+    xx: float = 1.0
+    xy: float = 0.0
+    x0: float = 0.0
+    yx: float = 0.0
+    yy: float = 1.0
+    y0: float = 0.0
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Affine":
+        return cls(*np.asarray(matrix, float)[:2].ravel().tolist())
+
+    @classmethod
+    def scaling(cls, factor: float) -> "Affine":
+        return cls(xx=factor, yy=factor)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([self[:3], self[3:], (0, 0, 1)], float)
+
+    @property
+    def scale(self) -> float:
+        """How much longer it makes a typical length."""
+        return math.sqrt(abs(self.xx * self.yy - self.xy * self.yx))
+
+    @property
+    def inverse(self) -> "Affine":
+        return Affine.of(np.linalg.inv(self.matrix))
+
+    def then(self, other: "Affine") -> "Affine":
+        return Affine.of(other.matrix @ self.matrix)
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The moved points, of the type that they came in if that is a float."""
+        kind, (x, y) = np.result_type(x, np.float32), np.array([x, y], float)
+        with np.errstate(invalid="ignore"):  # A row with no position stays without.
+            x, y = self.xx * x + self.xy * y + self.x0, self.yx * x + self.yy * y + self.y0
+        return x.astype(kind), y.astype(kind)
+
+    def cover(self, box: Box) -> Box:
+        """The least box that holds a moved one."""
+        x, y = self.apply(np.array([box.x0, box.x1] * 2, float), np.repeat([box.y0, box.y1], 2))
+        return Box(float(x.min()), float(y.min()), float(x.max()), float(y.max()))
+
+
 def block_boxes(blocks: np.ndarray, side_um: float = BLOCK_UM) -> np.ndarray:
     """The (n, 4) boxes of squares given as (column, row)."""
     return np.hstack([blocks, blocks + 1]) * float(side_um)
@@ -86,6 +133,11 @@ class Grid:
     def box(self) -> Box:
         p, (height, width) = self.pixel_um, self.shape
         return Box(self.column * p, self.row * p, (self.column + width) * p, (self.row + height) * p)
+
+    @property
+    def ranges(self) -> tuple[range, range]:
+        """Its rows and columns in the lattice."""
+        return range(self.row, self.row + self.shape[0]), range(self.column, self.column + self.shape[1])
 
     @property
     def n_levels(self) -> int:

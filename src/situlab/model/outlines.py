@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from situlab.model.geometry import Affine
+
 
 @dataclass(frozen=True)
 class Outlines:
@@ -48,6 +50,9 @@ class Outlines:
     def relabel(self, label: np.ndarray) -> Self:
         """Give each ring a new label, and drop those that get 0."""
         return type(self)(label, self.offsets, self.xy).take(label > 0)
+
+    def moved(self, transform: Affine) -> Self:
+        return type(self)(self.label, self.offsets, np.column_stack(transform.apply(*self.xy.T)))
 
     def boxes(self) -> np.ndarray:
         """The (n, 4) bounding boxes."""

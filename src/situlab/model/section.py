@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from situlab.model.geometry import Box, Grid
+from situlab.model.geometry import Affine, Box, Grid
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,19 @@ class Image:
         return np.nan_to_num(means / factor**2), grid
 
 
+@dataclass(frozen=True)
+class Overlay:
+    """A further image, such as H&E, turned and scaled onto `grid`. It is shown, and no method reads it.
+
+    Its planes are read by the rows and columns of the grid's lattice. With `rgb`, they are red, green and blue.
+    """
+
+    name: str
+    planes: dict[str, Plane]
+    grid: Grid
+    rgb: bool
+
+
 class TranscriptIndex(Protocol):
     """All usable transcripts of a section, in the occupied blocks given as (column, row)."""
 
@@ -104,9 +117,13 @@ class TranscriptIndex(Protocol):
 
 @dataclass(frozen=True)
 class Section:
-    """Images and transcripts. The image may be None, and the transcripts may be empty."""
+    """Images and transcripts. The image may be None, and the transcripts may be empty.
+
+    `transform` is what moved the transcripts from the µm of their file onto the image, if anything did.
+    """
 
     name: str
     bounds: Box
     image: Image | None
     transcripts: TranscriptIndex
+    transform: Affine | None = None

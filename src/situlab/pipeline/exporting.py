@@ -181,7 +181,7 @@ def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None
         raise SitulabError(f"{path.name} is not a name for `{to}`. End it with {' or '.join(kind.endings)}.")
     if work:
         reference = work.manifest.reference
-        inputs = [*work.source.files().values(), *([reference.path] if reference else [])]
+        inputs = [*work.source.paths(), *([reference.path] if reference else [])]
         closed = [*inputs, work.path / "results", work.path / "section"]
         if any(held.is_relative_to(path) for held in [*inputs, work.source.path, work.path]) or any(
             path.is_relative_to(place) for place in closed

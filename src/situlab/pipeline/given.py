@@ -3,24 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from situlab.model.geometry import Box, Grid
+from situlab.model.geometry import Grid
 from situlab.model.outlines import Outlines
 from situlab.model.section import Transcripts
 from situlab.model.window import Patch, Window
-from situlab.numerics.raster import fill_outlines, trace_outlines
+from situlab.numerics.raster import fill_outlines, largest_rings, trace_outlines
 from situlab.numerics.shapes import hull_outlines, majority_outlines
+from situlab.readers.vendor_shapes import Raster
 
 MARGIN_UM = 32
 _LOOKUP_UM = 0.2
-
-
-class Raster(Protocol):
-    def read(self, box: Box) -> tuple[np.ndarray, Grid]: ...
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,9 @@ class Given:
         The blocks that hold shapes, which a run covers besides those with transcripts.
     key_of_value
         The key for each value of the masks, unless the values are the keys.
+    planes
+        The z of each ring, where a cell has one in each plane. A transcript is then looked up in the nearest plane,
+        and the cell keeps its largest ring.
     ids
         The cells' own names. A key is 1 + an index into them.
     convex
@@ -47,6 +46,7 @@ class Given:
     masks: Raster | None = None
     key_of_value: np.ndarray | None = None
     outlines: Outlines | None = None
+    planes: np.ndarray | None = None
     ids: pa.Array | None = None
     convex: bool = False
 
@@ -57,6 +57,18 @@ class Given:
     def _keys(self, values: np.ndarray) -> np.ndarray:
         return values if self.key_of_value is None else self.key_of_value.take(values, mode="clip")
 
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        return np.zeros(1) if self.planes is None else np.unique(self.planes)
+
+    def _look_up(self, window: Window, outlines: Outlines, near: np.ndarray) -> np.ndarray:
+        points, grid, levels = window.transcripts, Grid.covering(window.box, _LOOKUP_UM), self._levels
+        keys, nearest = np.zeros(len(points), np.int64), np.searchsorted((levels[1:] + levels[:-1]) / 2, points.z)
+        for number, z in enumerate(levels):
+            rings, own = outlines if self.planes is None else outlines.take(self.planes[near] == z), nearest == number
+            keys[own] = grid.sample(fill_outlines(rings, grid), points.x[own], points.y[own])
+        return keys
+
     def patch(self, window: Window) -> Patch:
         points, outlines = window.transcripts, Outlines.empty()
         keys = self.keys_of(points) if self.keys_of else None
@@ -65,12 +77,11 @@ class Given:
             outlines = trace_outlines(values, grid)
             outlines = outlines.relabel(self._keys(outlines.label))
             keys = self._keys(grid.sample(values, points.x, points.y)) if keys is None else keys
-        elif self.outlines:
-            outlines = self.outlines.take(window.box.meets(self._ring_boxes))
-        if keys is None:
-            grid = Grid.covering(window.box, _LOOKUP_UM)
-            keys = grid.sample(fill_outlines(outlines, grid), points.x, points.y)
-        patch = Patch.from_keys(keys, outlines)
+        else:
+            near = window.box.meets(self._ring_boxes)
+            outlines = (self.outlines or outlines).take(near)
+            keys = self._look_up(window, outlines, near) if keys is None else keys
+        patch = Patch.from_keys(keys, outlines if self.planes is None else largest_rings(outlines))
 
         bare = np.where(np.isin(patch.labels, patch.outlines.label), 0, patch.labels)
         if bare.any():

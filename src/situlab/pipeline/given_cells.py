@@ -22,6 +22,15 @@ _SPACING_UM = 8.0
 _OURS = ("label", "cell_id", "x_um", "y_um", "area_um2", "n_transcripts", "x_given", "y_given", "sample_number")
 
 
+def storable(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Another program's columns, with all but numbers and flags as text, and that as classes unless it is varied."""
+    table = table.copy()
+    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
+        words = column.astype(str).where(column.notna())
+        table[name] = words.astype("category") if words.nunique() <= 1000 else words
+    return table
+
+
 def _table(data: "anndata.AnnData", cells: Cells, um_per_unit: float | None) -> "pd.DataFrame":
     """Our columns, with the samples side by side, and then the file's own."""
     import pandas as pd
@@ -53,10 +62,7 @@ def _table(data: "anndata.AnnData", cells: Cells, um_per_unit: float | None) -> 
     theirs = data.obs.reset_index(drop=True).rename(
         columns=lambda name: f"{name} (given)" if name in _OURS else str(name)
     )
-    for name, column in theirs.select_dtypes(exclude=["number", "bool"]).items():
-        words = column.astype(str).where(column.notna())
-        theirs[name] = words.astype("category") if words.nunique() <= 1000 else words
-    return pd.concat([pd.DataFrame(dict(zip(_OURS, ours, strict=True))), theirs], axis=1)
+    return pd.concat([pd.DataFrame(dict(zip(_OURS, ours, strict=True))), storable(theirs)], axis=1)
 
 
 def import_cells(work: Workspace, monitor: Monitor) -> None:
@@ -71,7 +77,7 @@ def import_cells(work: Workspace, monitor: Monitor) -> None:
         from situlab.store.given_cells import write_given_cells
 
         monitor.update("Reading the cells")
-        data = read_cells(source.vendor["counts"])
+        data = read_cells(source.path)
         cells, options = as_cells(data, source.options.sample_key), source.options
         in_um = options.units == "um" or data.uns.get("situlab", {}).get("spatial_unit") == "µm"
         um_per_unit = 1 if in_um and options.units != "px" else options.pixel_size_um

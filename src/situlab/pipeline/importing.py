@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -12,7 +11,7 @@ from pydantic import field_validator
 
 from situlab.export.labels import LabelImage, write_tiff
 from situlab.model.errors import MissingAnswer, SitulabError
-from situlab.model.geometry import BLOCK_UM, Box, blocks_in
+from situlab.model.geometry import BLOCK_UM, Affine, Box, blocks_in
 from situlab.model.method import Segmenter, parameter
 from situlab.model.monitor import Monitor
 from situlab.model.section import Section, Transcripts
@@ -135,7 +134,9 @@ class Import(Segmenter):
                 f"{path} does not say whether it is in µm or in pixels. Give the units (--file-units um, or px); "
                 "QuPath writes pixels."
             )
-        outlines = replace(outlines, xy=outlines.xy * np.float32(self._um_per_unit(units, section)))
+        # Pixels are the image's, and µm are those of the transcripts' own file.
+        moved = section.transform if units == "um" else None
+        outlines = outlines.moved(moved or Affine.scaling(self._um_per_unit(units, section)))
         _check_overlap(path, Box(*outlines.xy.min(0).tolist(), *outlines.xy.max(0).tolist()), section)
         return Given(np.unique(outlines.boxes()[:, :2] // BLOCK_UM, axis=0).astype(np.int64), outlines=outlines)
 
@@ -144,7 +145,8 @@ class Import(Segmenter):
         # Positions come first, since some programs number the transcripts afresh.
         lookups = []
         if table.xy and len(table.cell):
-            lookups.append(_Lookup(_position_codes(*table.xy), table.cell, lambda p: _position_codes(p.x, p.y)))
+            for xy in [table.xy, *([section.transform.apply(*table.xy)] if section.transform else [])]:
+                lookups.append(_Lookup(_position_codes(*xy), table.cell, lambda p: _position_codes(p.x, p.y)))
         if table.transcript_id is not None:
             lookups.append(_Lookup(table.transcript_id, table.cell, lambda points: points.id))
         needed = min(_ENOUGH_MATCHES, min(len(table.cell), section.transcripts.block_sizes.sum()) / 5)

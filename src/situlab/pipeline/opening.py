@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,14 +15,21 @@ from situlab.model.section import Image
 from situlab.model.source import OpenOptions, Source
 from situlab.pipeline.demo import DEMO, demo_reference, write_demo
 from situlab.pipeline.given_cells import import_cells
+from situlab.pipeline.registration import registration_of
 from situlab.pipeline.vendor import import_vendor
-from situlab.readers.detect import describe
-from situlab.readers.table import read_transcripts
+from situlab.readers.detect import describe, read_points, with_overlay
 from situlab.store.files import remove
+from situlab.store.fingerprint import stamp
+from situlab.store.images import open_image
 from situlab.store.indexing import build_index
-from situlab.store.tally import Census, Tally
-from situlab.store.tiff import open_image
+from situlab.store.results import Result
 from situlab.store.workspace import Manifest, Workspace, is_workspace
+
+_GIVEN = ("vendor", "given")
+_NO_OPTIONS = (
+    "{} is a workspace already, so it takes no other workspace, image, pixel size, units, columns or transform. "
+    "Name the data itself to change those."
+)
 
 
 def home_folder() -> Path:
@@ -31,7 +39,7 @@ def home_folder() -> Path:
 
 def default_workspace(source: Source) -> Path:
     """The same folder whenever the same files are opened in the same way."""
-    facts = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in source.files().values()]
+    facts = [(str(file), *stamp(file)) for file in source.files().values()]
     digest = hashlib.sha256(repr((facts, _geometry(source))).encode()).hexdigest()
     return home_folder() / "workspaces" / f"{source.name[:60]}-{digest[:8]}"
 
@@ -39,7 +47,9 @@ def default_workspace(source: Source) -> Path:
 def _geometry(source: Source) -> tuple:
     if "counts" in source.vendor:
         return source.options.pixel_size_um, source.options.units, source.options.sample_key
-    return source.image.pixel_um if source.image else None, source.table.um_per_unit if source.table else None
+    table = source.table
+    told = (table and table.transform, source.options.columns and sorted(source.options.columns.items()))
+    return source.image and source.image.pixel_um, table and table.um_per_unit, *filter(None, told)
 
 
 def find_source(data: str | Path, options: OpenOptions, workspace: Path | None = None) -> Source:
@@ -48,7 +58,7 @@ def find_source(data: str | Path, options: OpenOptions, workspace: Path | None =
         return describe(write_demo(home_folder()), options)
     if workspace and is_workspace(workspace):
         earlier = Workspace(workspace).source.options
-        options = earlier.model_copy(update=options.model_dump(exclude_none=True))
+        options = earlier.updated(options)
     return describe(Path(data), options)
 
 
@@ -72,13 +82,17 @@ def _attach(work: Workspace, source: Source) -> Workspace:
             )
     if _geometry(source) != _geometry(old):
         raise SitulabError(
-            f"The workspace {work.path} was made with another pixel size, unit or sample key. Choose a new workspace."
+            f"The workspace {work.path} was made with another pixel size, unit, column, transform or sample key. "
+            "Choose a new workspace."
         )
     dated = {
-        role: fingerprint.model_copy(update={"modified_ns": files[role].stat().st_mtime_ns})
+        role: fingerprint.model_copy(update={"modified_ns": stamp(files[role])[1]})
         for role, fingerprint in fingerprints.items()
     }
-    if files == old.files() and dated == fingerprints:
+    kept = [overlay for overlay in old.overlays if overlay.name not in {new.name for new in source.overlays}]
+    source = source.model_copy(update={"overlays": [*kept, *source.overlays]})
+    told = (source.overlays, source.options.trust_alignment) == (old.overlays, old.options.trust_alignment)
+    if files == old.files() and dated == fingerprints and told:
         return work
 
     def change(_: Manifest) -> dict[str, Any]:
@@ -92,16 +106,42 @@ def create_workspace(source: Source, path: Path, monitor: Monitor) -> Workspace:
     """Index a section's transcripts into a new workspace."""
 
     def index(folder: Path) -> None:
-        batches = read_transcripts(source.table, monitor) if source.table else None
-        build_index(batches, folder, image_box=source.image.grid.box if source.image else None, monitor=monitor)
+        build_index(read_points(source, monitor), folder, monitor=monitor)
 
     # Another process may have got there first, with other data.
     return _attach(Workspace.create(path, source, index=index, monitor=monitor), source)
 
 
 def _import_given(work: Workspace, compute: Compute, monitor: Monitor) -> None:
+    registration_of(work, monitor=monitor)
     import_cells(work, monitor)
     import_vendor(work, compute=compute, monitor=monitor)
+
+
+def _clear(path: Path, *, keep_folder: bool) -> None:
+    for entry in list(path.iterdir()) if keep_folder else [path]:
+        if not entry.name.startswith("."):
+            remove(entry)
+
+
+def _is_stopgap(work: Workspace, source: Source) -> bool:
+    """Whether a workspace only showed that these very files are misplaced, so that a mend may take its place."""
+    made = [result for result in work.results(Result).values() if result.provenance.origin.method not in _GIVEN]
+    if made or source.files() != work.source.files() or _geometry(source) == _geometry(work.source):
+        return False
+    found = registration_of(work)
+    return bool(found and found.verdict == "misplaced")
+
+
+def _tell(work: Workspace, options: OpenOptions) -> Workspace:
+    """Give a workspace the options that do not bear on its index."""
+    if options.model_dump(exclude_none=True).keys() - {"overlay", "alignment", "trust_alignment"}:
+        raise SitulabError(_NO_OPTIONS.format(work.path))
+    trust = OpenOptions(trust_alignment=options.trust_alignment)
+    source = with_overlay(work.source, options).model_copy(update={"options": work.source.options.updated(trust)})
+    if source != work.source:
+        work.amend(lambda _: {"source": source})
+    return Workspace(work.path)
 
 
 def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> Workspace:
@@ -113,9 +153,7 @@ def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> W
         # A damaged vendor file will be copied again, and the workspace would then refuse it as changed.
         made = [cells for cells in work.segmentations.values() if cells.provenance.origin.method != "vendor"]
         if not monitor.cancelled and not compute.scheduler and not made:
-            for entry in list(path.iterdir()) if existed else [path]:
-                if not entry.name.startswith("."):
-                    remove(entry)
+            _clear(path, keep_folder=existed)
         raise
     return work
 
@@ -128,6 +166,11 @@ def open_section(
     pixel_size_um: float | None = None,
     units: Literal["um", "px"] | None = None,
     sample_key: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    transform: Sequence[float] | None = None,
+    trust_alignment: bool | None = None,
+    overlay: str | Path | None = None,
+    alignment: str | Path | None = None,
     compute: Compute | None = None,
     monitor: Monitor | None = None,
 ) -> Workspace:
@@ -136,8 +179,9 @@ def open_section(
     Parameters
     ----------
     data
-        A Xenium output folder, a folder with one transcript table and at most one image, a table,
-        a workspace, or "demo". An h5ad file, or Xenium's matrix and cell table alone, give the segmentation `cells`.
+        A vendor's output folder, a SpatialData store, a folder with one transcript table and at most one image, a
+        table, a workspace, or "demo". An h5ad file, or Xenium's matrix and cell table alone, give the
+        segmentation `cells`.
     workspace
         The folder for the index and the results; by default one under `home_folder()`. If it exists and
         its input has moved, it is pointed at `data`.
@@ -146,77 +190,34 @@ def open_section(
         the table's coordinates. `MissingAnswer` is raised if one is needed.
     sample_key
         The column that tells an h5ad file's samples apart, or "none". By default those with a usual name.
+    columns
+        The table's columns for x, y, z, gene, id, qv and cell, where their names are not usual ones.
+    transform, trust_alignment
+        Six numbers, (a, b, c, d, e, f), that move each transcript to (ax + by + c, dx + ey + f) in µm; and whether to
+        segment even if `registration_of` finds that the transcripts do not lie on the tissue.
+    overlay, alignment
+        An H&E or IF image to show, and the CSV of the matrix from its pixels to those of the section's image.
     """
     compute, monitor = compute or Compute(), monitor or Monitor()
     options = OpenOptions.model_validate(
         {"image": image, "pixel_size_um": pixel_size_um, "units": units, "sample_key": sample_key}
+        | {"columns": columns or None, "transform": transform and tuple(transform), "trust_alignment": trust_alignment}
+        | {"overlay": overlay, "alignment": alignment}
     )
     path = Path(workspace).resolve() if workspace else None
     if data != DEMO and is_workspace(Path(data)):
         work = Workspace(Path(data).resolve())
-        if path not in (None, work.path) or options != OpenOptions():
-            raise SitulabError(
-                f"{data} is a workspace already, so it takes no other workspace, image, pixel size or units. "
-                "Name the data itself to change those."
-            )
+        if path not in (None, work.path):
+            raise SitulabError(_NO_OPTIONS.format(data))
+        work = work if options == OpenOptions() else _tell(work, options)
     else:
         source = find_source(data, options, path)
         path = path or default_workspace(source)
+        if is_workspace(path) and _is_stopgap(Workspace(path), source):
+            _clear(path, keep_folder=True)
         work = _attach(Workspace(path), source) if is_workspace(path) else _create(source, path, compute, monitor)
     if not work.input_faults:
         _import_given(work, compute, monitor)
     if data == DEMO and not work.manifest.reference:
         work.amend(lambda _: {"reference": demo_reference(work.source.path)})
     return work
-
-
-def take_census(source: Source, monitor: Monitor) -> Census:
-    """Count a section's transcripts without writing anything."""
-    if not source.table:
-        return Census()
-    tally = Tally(source.image.grid.box if source.image else None)
-    for batch in read_transcripts(source.table, monitor):
-        tally.add(batch)
-    return tally.census()
-
-
-def summarise(source: Source, census: Census) -> dict[str, Any]:
-    """What was read and dropped, as plain values."""
-    return {
-        "name": source.name,
-        "format": source.format,
-        "path": str(source.path),
-        "n_rows": census.n_rows,
-        "n_transcripts": census.n_transcripts,
-        "n_genes": len(census.genes),
-        "dropped": census.dropped,
-        "has_z": census.has_z,
-        "bounds_um": census.bounds._asdict() if census.bounds else None,
-        "pixel_size_um": source.pixel_size_um,
-        "pixel_size_from": source.pixel_size_from,
-        "image_shape": list(source.image.shape) if source.image else None,
-        "channels": [channel.name for channel in source.image.channels] if source.image else [],
-        "notes": source.notes,
-    }
-
-
-def summary_lines(source: Source, census: Census) -> list[str]:
-    """The same for a person to read."""
-    reasons = {
-        "control": "control probes",
-        "low_quality": "under qv 20",
-        "no_position": "with no position",
-        "no_gene": "with no gene",
-    }
-    lines = []
-    if box := census.bounds:
-        lines.append(f"{census.n_transcripts:,} transcripts of {len(census.genes):,} genes")
-        lines.append(f"{box.width:,.0f} × {box.height:,.0f} µm, {'with' if census.has_z else 'without'} z")
-        apart = [f"{census.dropped[key]:,} {words}" for key, words in reasons.items() if census.dropped[key]]
-        lines.append(f"Kept apart: {', '.join(apart) or 'nothing'}")
-    if image := source.image:
-        names = ", ".join(channel.name for channel in image.channels)
-        lines.append(f"Image: {image.shape[1]:,} × {image.shape[0]:,} pixels; {names}")
-    if source.pixel_size_um:
-        lines.append(f"Pixel size: {source.pixel_size_um:g} µm, given by {source.pixel_size_from}")
-    return lines + source.notes

@@ -17,6 +17,7 @@ from situlab.model.results import Origin
 from situlab.model.section import Transcripts
 from situlab.model.window import Patch
 from situlab.pipeline.mapping import plan_map
+from situlab.pipeline.registration import check_registration
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.nuclei import Nuclei
 from situlab.store.segmentation import Segmentation
@@ -38,6 +39,7 @@ def _check_input(work: Workspace, method: TileMethod) -> None:
             work.image_fault
             or f"`{method.name}` needs an image, and this section has none. Open it with one (--image)."
         )
+    check_registration(work)
 
 
 def _choose_parents(work: Workspace, method: TileMethod) -> dict[str, Segmentation | Nuclei]:

@@ -11,7 +11,6 @@ import shapely
 from situlab.model.errors import MissingAnswer, SitulabError
 from situlab.model.geometry import Box, Grid, block_boxes
 from situlab.model.monitor import Monitor
-from situlab.model.results import Origin
 from situlab.pipeline.judging import Standards, load_reference, nuclei_of
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.tables import gene_table
@@ -23,20 +22,6 @@ MEASURES = ("efficiency", "ncp", "distance_um", "per_mm2", "against_binned")
 _TISSUE_BIN_UM = 16
 # A bin with under this share of the typical one's transcripts is off the tissue.
 _OFF_TISSUE = 0.02
-
-
-def add_regions(work: Workspace, name: str, polygons: Sequence[np.ndarray], *, replace: bool = False) -> Regions:
-    """Keep some polygons, each an array of (x, y) in µm, under a name."""
-    shapes = [shapely.make_valid(shapely.Polygon(ring)) for ring in polygons if len(ring) >= 3]
-    if not (covered := shapely.union_all(shapes)).intersection(shapely.box(*work.section.bounds)).area:
-        raise SitulabError("The regions cover none of the section. Draw polygons on the tissue, in µm.")
-
-    def build(folder: Path, _: Path) -> dict[str, Any]:
-        (folder / "regions.geojson").write_text(shapely.to_geojson(covered), encoding="utf-8")
-        return {}
-
-    origin = Origin(method="drawn", parameters={"polygons": [np.asarray(ring, float).tolist() for ring in polygons]})
-    return work.produce(Regions, name, origin, build=build, replace=replace)
 
 
 def _per_mm2(work: Workspace, shape: Any, monitor: Monitor) -> np.ndarray:

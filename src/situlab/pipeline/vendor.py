@@ -19,18 +19,24 @@ from situlab.engine.segmenting import write_segmentation
 from situlab.model.geometry import BLOCK_UM
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
-from situlab.model.outlines import Outlines
 from situlab.model.results import Origin
 from situlab.model.section import Section, Transcripts
 from situlab.model.window import Patch, Window
 from situlab.pipeline.given import MARGIN_UM, Given
-from situlab.readers.xenium_cells import Part, read_boundaries, read_masks
+from situlab.pipeline.given_cells import storable
+from situlab.readers.spatialdata import read_cell_columns
+from situlab.readers.vendor_shapes import read_shapes
+from situlab.readers.xenium_cells import Part
+from situlab.store.files import write_table
 from situlab.store.indexing import sort_ids
+from situlab.store.results import Annotation
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 VENDOR_NUCLEI = "vendor-nuclei"
 _NAMES: dict[Part, str] = {"cells": "vendor", "nuclei": VENDOR_NUCLEI}
+# The columns that scoring gives to every segmentation.
+_SCORED = ("n_genes", "cell_type", "type_correlation", "purity", "n_misplaced")
 
 
 class _Vendor(Segmenter):
@@ -48,31 +54,49 @@ class _Vendor(Segmenter):
 
 
 def _find(work: Workspace, part: Part) -> Given | None:
-    files, census = work.source.vendor, work.transcripts.census
-    masks = read_masks(files["masks"], part, pixel_um=work.source.pixel_size_um) if "masks" in files else None
-    outlines, shape_ids = None, masks.ids if masks else pa.array([], pa.string())
-    if not masks and part in files:
-        outlines, shape_ids = read_boundaries(files[part])
+    census, column_ids = work.transcripts.census, work.transcripts.vendor_ids()
+    shapes = read_shapes(work.source, part, column_ids)
+    blocks = np.unique(shapes.places[np.isfinite(shapes.places).all(axis=1)] // BLOCK_UM, axis=0).astype(np.int64)
+    if shapes.masks and shapes.cell_of is None:
+        return Given(blocks, masks=shapes.masks)
     has_column = census.has_nuclei if part == "nuclei" else census.has_cells
-    if not (has_column or outlines or (masks and len(masks.ids))):
+    if not (has_column or shapes.outlines or (shapes.masks and len(shapes.ids))):
         return None
-    column_ids = work.transcripts.vendor_ids()
-    ids = sort_ids(pc.unique(pa.concat_arrays([column_ids, shape_ids])))
-    of_column, of_shape = (np.append(0, pc.index_in(some, ids).to_numpy() + 1) for some in (column_ids, shape_ids))
+    ids = sort_ids(pc.unique(pa.concat_arrays([column_ids, shapes.ids])))
+    of_column, of_shape = (np.append(0, pc.index_in(some, ids).to_numpy() + 1) for some in (column_ids, shapes.ids))
 
     def keys_of(points: Transcripts) -> np.ndarray:
         return of_column[points.vendor_cell * (points.nuclear if part == "nuclei" else 1)]
 
-    places = masks.centres if masks else (outlines or Outlines.empty()).boxes()[:, :2]
     return Given(
-        blocks=np.unique(places[np.isfinite(places).all(axis=1)] // BLOCK_UM, axis=0).astype(np.int64),
+        blocks=blocks,
         keys_of=keys_of if has_column else None,
-        masks=masks,
-        key_of_value=of_shape[masks.cell_of] if masks else None,
-        outlines=replace(outlines, label=of_shape[outlines.label]) if outlines else None,
+        masks=shapes.masks,
+        key_of_value=of_shape[shapes.cell_of] if shapes.masks else None,
+        outlines=replace(shapes.outlines, label=of_shape[shapes.outlines.label]) if shapes.outlines else None,
+        planes=shapes.planes,
         ids=ids,
         convex=part == "nuclei",
     )
+
+
+def _import_columns(work: Workspace, monitor: Monitor) -> None:
+    """Keep the columns of a SpatialData table as the annotation vendor-table."""
+    cells = work.segmentations[_NAMES["cells"]]
+    monitor.update("Reading the table of cells")
+    theirs = read_cell_columns(work.source.vendor["table"])
+    theirs = theirs[~theirs.index.duplicated()].drop(columns=cells.table.column_names, errors="ignore")
+    ids = cells.table["cell_id"].to_pylist()
+    if not theirs.index.isin(ids).any() or not theirs.shape[1]:
+        return
+    table = storable(theirs).reindex(ids).rename(columns={name: f"{name} (given)" for name in _SCORED})
+
+    def build(folder: Path, _: Path) -> dict[str, Any]:
+        write_table(folder / "table.arrow", pa.Table.from_pandas(table, preserve_index=False))
+        return {}
+
+    origin = Origin(method="given", parents={"cells": cells.id})
+    work.produce(Annotation, f"{cells.name}-table", origin, build=build, monitor=monitor)
 
 
 def import_vendor(work: Workspace, *, compute: Compute, monitor: Monitor) -> None:
@@ -87,3 +111,5 @@ def import_vendor(work: Workspace, *, compute: Compute, monitor: Monitor) -> Non
 
         origin = Origin(method=_Vendor.name, parameters={"part": part})
         work.produce(Segmentation, name, origin, build=build, monitor=monitor)
+        if part == "cells" and "table" in work.source.vendor:
+            _import_columns(work, monitor)

@@ -22,6 +22,14 @@ def placement(grid: Grid) -> dict[str, Any]:
     }
 
 
+def micrometres_per(unit: object) -> float | None:
+    """The length of a layer's unit, unless that is a pixel."""
+    import pint
+
+    quantity = pint.get_application_registry().Quantity(1, str(unit or "pixel"))
+    return float(quantity.to("micrometer").magnitude) if quantity.check("[length]") else None
+
+
 def grid_of(shape: tuple[int, int], pixel_um: float, translate_um: tuple[float, float]) -> Grid:
     """The grid nearest to a layer's placement."""
     row, column = (int(np.floor(offset / pixel_um + 1e-6)) for offset in translate_um)

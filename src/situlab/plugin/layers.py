@@ -1,6 +1,6 @@
 """The layers that show a section and its results. Ours are known by metadata, since users rename layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from situlab.model.section import Image, Plane
 from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
 from situlab.numerics.palette import palette
 from situlab.plugin.colours import class_colormap
-from situlab.plugin.frame import placement, pyramid
+from situlab.plugin.frame import UNITS, placement, pyramid
 from situlab.plugin.picture import overview
+from situlab.store.images import open_overlay
+from situlab.store.results import Regions
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -24,11 +26,23 @@ if TYPE_CHECKING:
 
 KEY = "situlab"
 # From the bottom of the layer list to its top.
-ROLES = ("stain", "density", "map", "map preview", "colouring", "transcripts", "cells", "preview", "regions")
+ROLES = (
+    "stain",
+    "density",
+    "map",
+    "map preview",
+    "colouring",
+    "transcripts",
+    "cells",
+    "preview",
+    "regions",
+    "named regions",
+)
 
 _STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
 _DISCS_FROM_UM = 3.0
 _MOST_CLASSES = 255
+_MOST_PIECES = 50
 
 
 class LayerData(NamedTuple):
@@ -60,34 +74,77 @@ def add(viewer: ViewerModel, content: LayerData) -> Any:
     return layer
 
 
-def _stain_reader(plane: Plane, pixel_um: float) -> Callable[[Grid], np.ndarray]:
+def _stain_reader(planes: Sequence[Plane], pixel_um: float) -> Callable[[Grid], np.ndarray]:
+    """One plane as it is, or three as RGBA that is clear beyond their edges."""
+
     def read(grid: Grid) -> np.ndarray:
-        rows, columns = (
-            range(grid.row, grid.row + grid.shape[0]),
-            range(grid.column, grid.column + grid.shape[1]),
-        )
-        return plane.read(round(grid.pixel_um / pixel_um).bit_length() - 1, rows, columns)
+        level = round(grid.pixel_um / pixel_um).bit_length() - 1
+        first, *rest = (plane.read(level, *grid.ranges) for plane in planes)
+        if not rest:
+            return first
+        rgb = np.dstack([first, *rest]) // (257 if first.dtype == np.uint16 else 1)
+        return np.dstack([rgb, 255 * rgb.any(axis=2)]).astype(np.uint8)
 
     return read
 
 
+def _stain_layer(name: str, plane: Plane, grid: Grid, number: int) -> LayerData:
+    data, settings = pyramid(grid, plane.dtype, _stain_reader([plane], grid.pixel_um))
+    overview = np.asarray(data[-1] if settings["multiscale"] else data)
+    lit = overview[overview > 0].astype(float)
+    low, high = np.quantile(lit, [0.01, 0.998]) if len(lit) else (0, 1)
+    settings |= tag("stain") | {
+        "name": name,
+        "colormap": _STAIN_COLOURS[number % len(_STAIN_COLOURS)],
+        "blending": "additive",
+        "contrast_limits": (low, high) if high > low else (0, high),
+        "visible": number == 0,
+    }
+    return LayerData(data, settings, "image")
+
+
 def stain_layers(image: Image) -> list[LayerData]:
     """A layer for each channel, with only the first visible. This reads their coarsest levels."""
-    layers = []
-    for number, (name, plane) in enumerate(image.channels.items()):
-        data, settings = pyramid(image.grid, plane.dtype, _stain_reader(plane, image.pixel_um))
-        overview = np.asarray(data[-1] if settings["multiscale"] else data)
-        lit = overview[overview > 0].astype(float)
-        low, high = np.quantile(lit, [0.01, 0.998]) if len(lit) else (0, 1)
-        settings |= tag("stain") | {
-            "name": name,
-            "colormap": _STAIN_COLOURS[number % len(_STAIN_COLOURS)],
-            "blending": "additive",
-            "contrast_limits": (low, high) if high > low else (0, high),
-            "visible": number == 0,
-        }
-        layers.append(LayerData(data, settings, "image"))
-    return layers
+    return [_stain_layer(name, plane, image.grid, n) for n, (name, plane) in enumerate(image.channels.items())]
+
+
+def overlay_layers(work: Workspace) -> list[LayerData]:
+    """The aligned images that are still in their place. They start hidden, unless there is no other image."""
+    found = []
+    for overlay in (open_overlay(files) for files in work.source.overlays if files.channels[0].path.exists()):
+        planes, grid = overlay.planes, overlay.grid
+        if overlay.rgb:
+            data, settings = pyramid(grid, np.uint8, _stain_reader(list(planes.values()), grid.pixel_um), rgba=True)
+            np.asarray(data[-1] if settings["multiscale"] else data)  # napari would read it on the main thread.
+            style = {"name": overlay.name, "rgb": True, "visible": not work.source.image}
+            found.append(LayerData(data, settings | tag("stain") | style, "image"))
+        else:
+            names = [f"{overlay.name}: {name}" if len(planes) > 1 else overlay.name for name in planes]
+            found += [_stain_layer(names[n], plane, grid, n + 1) for n, plane in enumerate(planes.values())]
+    return found
+
+
+def regions_layer(regions: Regions) -> LayerData:
+    """The outline of each piece of each region, with the name on the largest."""
+    import shapely
+
+    rings, names = [], []
+    for name, shape in regions.parts.items():
+        pieces = sorted(shapely.get_parts(shape), key=lambda piece: -piece.area)[:_MOST_PIECES]
+        rings += [shapely.get_coordinates(piece.exterior.simplify(0.5))[:-1, ::-1] for piece in pieces]
+        names += [name, *[""] * (len(pieces) - 1)]
+    style = {
+        "name": regions.name,
+        "shape_type": "polygon",
+        "face_color": "transparent",
+        "edge_color": "#00c8ff",
+        "edge_width": max(np.sqrt(regions.shape.envelope.area) / 300, 1),
+        "features": {"name": names},
+        "text": {"string": {"feature": "name"}, "color": "white", "size": 11},
+        "opacity": 1,
+        "units": UNITS,
+    }
+    return LayerData(rings, style | tag("named regions", regions.id), "shapes")
 
 
 def _labels(cells: Segmentation, grid: Grid) -> np.ndarray:

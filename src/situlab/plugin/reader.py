@@ -33,6 +33,7 @@ def read_section(path: str) -> list[Any]:
 
     work = open_section(path)
     found = layers.stain_layers(work.section.image) if work.section.image else []
+    found += layers.overlay_layers(work)
     found += [layers.overview_layer(work)] if len(work.transcripts) else []
     return [
         tuple(layer) for layer in (*found, *(layers.cells_layer(work, cells) for cells in work.segmentations.values()))

@@ -11,20 +11,13 @@ from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.pipeline.exporting import check_target
 from situlab.pipeline.writers import label_image
-from situlab.plugin.frame import LazyLevel, grid_of
+from situlab.plugin.frame import LazyLevel, grid_of, micrometres_per
 from situlab.plugin.layers import KEY
 from situlab.store.files import atomic
 from situlab.store.maps import Map
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
-
-
-def _micrometres_per(unit: object) -> float | None:
-    import pint
-
-    quantity = pint.get_application_registry().Quantity(1, str(unit or "pixel"))
-    return float(quantity.to("micrometer").magnitude) if quantity.check("[length]") else None
 
 
 def _from_layer(full: Any, attributes: dict[str, Any]) -> LabelImage:
@@ -34,7 +27,7 @@ def _from_layer(full: Any, attributes: dict[str, Any]) -> LabelImage:
     height, width = attributes.get("scale", (1, 1))
     if not np.isclose(height, width):
         raise SitulabError(f"The layer's pixels are {width:g} × {height:g}. Only square pixels can be saved this way.")
-    unit_um = _micrometres_per(attributes.get("units", [None])[-1])
+    unit_um = micrometres_per(attributes.get("units", [None])[-1])
     y, x = np.multiply(attributes.get("translate", (0, 0)), unit_um or 1)
 
     def read(level: int, rows: slice, columns: slice) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Cells that were segmented elsewhere: an h5ad file, or Xenium's matrix and cell table."""
+"""Cells that were segmented elsewhere: an h5ad file, a vendor's matrix and positions, or a SpatialData table."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,9 +14,15 @@ _TABLES = ("cells.parquet", "cells.csv.gz", "cells.csv")
 
 
 def cell_files(path: Path) -> dict[str, Path]:
-    """The files, by role, if a path is an h5ad file, or Xenium's matrix or a folder with it; or else none."""
+    """The files, by role, if a path holds cells with their counts; or else none."""
+    from situlab.readers import spatialdata, visium
+
     if path.suffix.lower() == ".h5ad" and not path.is_dir():
         return {"counts": path}
+    if bins := visium.find_bins(path, as_cells=True):
+        return {"counts": bins / visium.MATRIX}
+    if spatialdata.is_store(path) and (stored := spatialdata.table_folder(path)):
+        return {"counts": stored}
     folder = path.parent if path.name == _MATRIX else path
     if not (folder / _MATRIX).is_file():
         return {}
@@ -56,40 +62,47 @@ def _read_cell_table(path: Path) -> "pd.DataFrame":
     return table
 
 
-def _read_xenium(matrix: Path, positions: Path) -> "anndata.AnnData":
+def _read_matrix(matrix: Path, table: "pd.DataFrame", axes: list[str]) -> "anndata.AnnData":
+    """A matrix in Cell Ranger's layout, with the rows of a table whose `axes` are µm."""
     import anndata
     import h5py
     import numpy as np
     import pandas as pd
     from scipy import sparse
 
-    with reading(matrix, "a Xenium matrix"), h5py.File(matrix) as file:
+    with reading(matrix, "a matrix of counts"), h5py.File(matrix) as file:
         group = file["matrix"]
         parts = (group["data"][:].astype(np.float32), group["indices"][:], group["indptr"][:])
         counts = sparse.csr_matrix(parts, shape=tuple(group["shape"][:][::-1]))
         ids, names = group["barcodes"].asstr()[:], pd.Index(group["features/name"].asstr()[:], dtype=object)
         var = pd.DataFrame({key: group["features"][key].asstr()[:] for key in ("id", "feature_type")}, names)
-    table = _read_cell_table(positions)
     if len(lacking := pd.Index(ids).difference(table.index)):
         raise SitulabError(
-            f"{positions} lacks {len(lacking):,} cells of {matrix}, such as {lacking[0]}. Use the files of one run."
+            f"The table of positions lacks {len(lacking):,} cells of {matrix}, such as {lacking[0]}. Use the files of "
+            "one run."
         )
     obs = table.loc[ids]
-    spatial = obs[["x_centroid", "y_centroid"]].to_numpy(float)
+    spatial = obs[axes].to_numpy(float)
     return anndata.AnnData(counts, obs, var, uns={"situlab": {"spatial_unit": "µm"}}, obsm={"spatial": spatial})
 
 
 def read_cells(path: str | Path) -> "anndata.AnnData":
-    """Read an h5ad file, or a Xenium folder's cell_feature_matrix.h5 with its table of cells."""
+    """Read an h5ad file, Xenium's matrix with its table of cells, Visium HD's bins, or a SpatialData store's table."""
     import warnings
 
     import anndata
+
+    from situlab.readers import spatialdata, visium
 
     if not (files := cell_files(path := Path(path))):
         fault = "holds no cells" if path.exists() else "does not exist"
         raise SitulabError(f"{path} {fault}. Give an h5ad file, a folder with {_MATRIX}, or a workspace.")
     if "positions" in files:
-        return _read_xenium(files["counts"], files["positions"])
+        return _read_matrix(files["counts"], _read_cell_table(files["positions"]), ["x_centroid", "y_centroid"])
+    if files["counts"].is_dir():
+        return spatialdata.read_table(files["counts"])
+    if files["counts"].name == visium.MATRIX:
+        return _read_matrix(files["counts"], visium.read_positions(files["counts"].parent), ["x_um", "y_um"])
     # Repeated names, as when samples were joined, do no harm here.
     with reading(path, "an h5ad file"), warnings.catch_warnings(action="ignore", category=UserWarning):
         return anndata.read_h5ad(path)

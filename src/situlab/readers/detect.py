@@ -1,89 +1,149 @@
 """Telling what a path holds."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import pyarrow as pa
+
 from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.geometry import Affine
+from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions, Source
-from situlab.readers import xenium
+from situlab.readers import cosmx, merscope, resolve, spatialdata, visium, xenium
 from situlab.readers.cells import cell_files
 from situlab.readers.images import describe_tiff, is_tiff, join_channels
-from situlab.readers.table import describe_table, holds_transcripts, is_table
+from situlab.readers.overlays import describe_overlay
+from situlab.readers.table import describe_table, holds_transcripts, is_table, plain_name, read_header, read_transcripts
+
+_ATERA = "experiment.spatial"
+# Platforms that are known by a column of their table, whatever the file is called.
+_BY_COLUMN = {"globalx": merscope.describe_region, "xglobalpx": cosmx.describe_slide}
+
+
+def _is_transcripts(path: Path) -> bool:
+    return is_table(path) and (resolve.is_results(path) or holds_transcripts(path))
 
 
 def recognises(path: Path) -> bool:
     """Whether a path looks like a section. Only names and headers are read."""
     if not path.is_dir():
-        return path.name == xenium.MANIFEST or bool(cell_files(path)) or (is_table(path) and holds_transcripts(path))
+        return path.name in (xenium.MANIFEST, _ATERA) or bool(cell_files(path)) or _is_transcripts(path)
     return (
         xenium.is_bundle(path)
+        or spatialdata.is_store(path)
         or bool(cell_files(path))
-        or any(is_table(file) and holds_transcripts(file) for file in path.iterdir())
+        or any(file.name == _ATERA or _is_transcripts(file) for file in path.iterdir())
     )
 
 
 def describe(path: Path, options: OpenOptions) -> Source:
     """Describe the section in a vendor's folder, a folder with one table and at most one image, or a table."""
-    path = path.resolve()
-    if options.image:
-        options = options.model_copy(update={"image": options.image.resolve()})
+    files = {name: file.resolve() for name in ("image", "overlay", "alignment") if (file := getattr(options, name))}
+    source = _describe_files(path.resolve(), options.model_copy(update=files))
+    if source.table and options.transform:
+        moved = (source.table.transform or Affine()).then(options.transform)
+        source = source.model_copy(update={"table": source.table.model_copy(update={"transform": moved})})
+    elif options.transform or (options.columns and not source.table):
+        raise SitulabError(f"{path} has no transcripts, so it takes no columns and no transform. Leave them out.")
+    return with_overlay(source, source.options)
+
+
+def with_overlay(source: Source, options: OpenOptions) -> Source:
+    """A section with the overlay that some options name, in place of any other of its file or its name."""
+    if not options.overlay:
+        if options.alignment:
+            raise SitulabError("An alignment matrix needs its image. Name it (--overlay).")
+        return source
+    added = describe_overlay(options.overlay.resolve(), options.alignment, source.pixel_size_um)
+    others = [o for o in source.overlays if o.name != added.name and o.channels[0].path != added.channels[0].path]
+    return source.model_copy(update={"overlays": [*others, added]})
+
+
+def read_points(source: Source, monitor: Monitor) -> Iterator[pa.RecordBatch] | None:
+    """Stream a section's transcripts, if it has any."""
+    read = visium.read_counts if source.format == visium.FORMAT else read_transcripts
+    return read(source.table, monitor) if source.table else None
+
+
+def _describe_files(path: Path, options: OpenOptions) -> Source:
     if not path.exists():
         raise SitulabError(f"{path} does not exist. Check the path.")
-    if path.name == xenium.MANIFEST:
+    if path.name in (xenium.MANIFEST, _ATERA):
         path = path.parent
-    if not (path.is_dir() and xenium.has_tissue(path)) and (files := cell_files(path)):
-        if options.image:
-            raise SitulabError(f"{path} holds cells without transcripts, which take no image. Leave it out.")
-        name = files["counts"].parent.name if "positions" in files else path.stem
-        return Source(
-            name=name,
-            path=path,
-            format="cells",
-            options=options,
-            vendor=files,
-            pixel_size_um=options.pixel_size_um,
-            pixel_size_from="you" if options.pixel_size_um else None,
+    if path.name == "transcripts.zarr.zip" or (path / _ATERA).exists():
+        raise SitulabError(
+            f"{path} is {'an Atera bundle, with' if path.is_dir() else 'one of Atera’s or Xenium Explorer’s'} zipped "
+            "Zarr tables, which situlab does not read. Export the transcripts as Parquet, and open that table."
         )
+    if bins := visium.find_bins(path):
+        return visium.describe_bins(path, bins, options)
+    if spatialdata.is_store(path) and (spatialdata.has_points(path) or not cell_files(path)):
+        return spatialdata.describe_store(path, options)
+    if not (path.is_dir() and xenium.has_tissue(path)) and (files := cell_files(path)):
+        return _describe_cells(path, files, options)
     if path.is_dir():
-        if (path / "experiment.spatial").exists():
-            raise SitulabError(
-                f"{path} is an Atera bundle, whose zipped Zarr tables situlab does not read. Export its "
-                "transcripts as Parquet, and open that table."
-            )
-        if xenium.is_bundle(path):
+        usual = next((path / name for name in merscope.TABLES if (path / name).is_file()), None)
+        if not usual and xenium.is_bundle(path):
             return xenium.describe_bundle(path, options)
-        table, image = _find_files(path, options)
-        return _describe_plain(path, table, image, options)
-    if is_table(path):
-        return _describe_plain(path, path, options.image, options)
-    if is_tiff(path):
-        return _describe_plain(path, None, path, options)
-    raise SitulabError(
-        f"{path} is not a section. Give a Xenium output folder, a transcript table (Parquet or CSV), or an h5ad file."
+        table = usual or _find_table(path)
+    elif is_table(path) or is_tiff(path):
+        table = path if is_table(path) else None
+    else:
+        raise SitulabError(
+            f"{path} is not a section. Give a vendor's output folder, a SpatialData store, a transcript table "
+            "(Parquet or CSV), or an h5ad file."
+        )
+    if table and resolve.is_results(table):
+        return resolve.describe_region(path, table, options)
+    names = {plain_name(name) for name in read_header(table)[0]} if table else set()
+    if table and (platform := next((reader for name, reader in _BY_COLUMN.items() if name in names), None)):
+        return platform(path, table, options)
+    image = path if is_tiff(path) else options.image or (_find_image(path, options) if path.is_dir() else None)
+    if not table and not image:
+        raise SitulabError(
+            f"{path} holds no transcript table (Parquet or CSV) and no TIFF image. Give a vendor's output "
+            "folder, a folder with one table, or the table itself."
+        )
+    return _describe_plain(path, table, image, options)
+
+
+def _describe_cells(path: Path, files: dict[str, Path], options: OpenOptions) -> Source:
+    if options.image:
+        raise SitulabError(f"{path} holds cells without transcripts, which take no image. Leave it out.")
+    return Source(
+        name=files["counts"].parent.name if "positions" in files else path.stem,
+        path=path,
+        format="cells",
+        options=options,
+        vendor=files,
+        pixel_size_um=options.pixel_size_um,
+        pixel_size_from="you" if options.pixel_size_um else None,
     )
 
 
-def _find_files(folder: Path, options: OpenOptions) -> tuple[Path | None, Path | None]:
-    files = sorted(file for file in folder.iterdir() if file.is_file())
-    tables = [file for file in files if is_table(file)]
-    # If no table will do, the first is still read, so that the message says what it lacks.
-    tables = [file for file in tables if holds_transcripts(file)] or tables[:1]
-    images = [options.image] if options.image else [file for file in files if is_tiff(file)]
-    if len(tables) > 1 or len(images) > 1:
-        found, what = (tables, "transcript tables") if len(tables) > 1 else (images, "images")
+def _only(folder: Path, found: list[Path], what: str) -> Path | None:
+    if len(found) > 1:
         raise SitulabError(
             f"{folder} holds several {what}: {', '.join(file.name for file in found[:6])}. "
             "Open one table, and name its image (--image)."
         )
-    if not tables and not images:
-        raise SitulabError(
-            f"{folder} holds no transcript table (Parquet or CSV) and no TIFF image. Give a Xenium output "
-            "folder, a folder with one table, or the table itself."
-        )
-    return next(iter(tables), None), next(iter(images), None)
+    return next(iter(found), None)
+
+
+def _find_table(folder: Path) -> Path | None:
+    tables = sorted(file for file in folder.iterdir() if file.is_file() and is_table(file))
+    # If no table will do, the largest is still read, so that the message says what it lacks.
+    largest = sorted(tables, key=lambda file: -file.stat().st_size)[:1]
+    return _only(folder, list(filter(_is_transcripts, tables)) or largest, "transcript tables")
+
+
+def _find_image(folder: Path, options: OpenOptions) -> Path | None:
+    images = (file for file in folder.iterdir() if file.is_file() and is_tiff(file) and file != options.overlay)
+    return _only(folder, sorted(images), "images")
 
 
 def _describe_plain(path: Path, table_path: Path | None, image_path: Path | None, options: OpenOptions) -> Source:
-    table, units = describe_table(table_path) if table_path else (None, "um")
+    table, units = describe_table(table_path, options.columns) if table_path else (None, "um")
     image = describe_tiff(image_path) if image_path else None
     pixel_um = options.pixel_size_um or (image.pixel_um if image else None)
     if image_path and not pixel_um:

@@ -19,7 +19,7 @@ from situlab.readers.images import describe_tiff, is_tiff, stated_origin
 from situlab.readers.table import as_flags, as_numbers, as_words, plain_name
 from situlab.readers.text import read_text, sniff_layout
 from situlab.store.indexing import sort_ids
-from situlab.store.tiff import TiffPlane
+from situlab.store.planes import FilePlane
 
 # By preference: proseg's, Baysor's, our own, and the vendor's.
 _COLUMNS = {
@@ -37,7 +37,7 @@ class LabelFile:
     """A label image on `grid`, read in place."""
 
     path: Path
-    plane: TiffPlane | None
+    plane: FilePlane | None
     grid: Grid
 
     def read(self, box: Box) -> tuple[np.ndarray, Grid]:
@@ -62,7 +62,7 @@ def read_label_file(path: Path, *, pixel_um: float | None, image: Image | None) 
     if is_tiff(path):
         facts = describe_tiff(path)
         plane, shape, stated, origin = (
-            TiffPlane(facts.channels[0]),
+            FilePlane(facts.channels[0]),
             facts.shape,
             facts.pixel_um,
             stated_origin(path),
@@ -83,23 +83,32 @@ def read_label_file(path: Path, *, pixel_um: float | None, image: Image | None) 
     return LabelFile(path, plane, Grid(pixel_um, round(origin[1] / pixel_um), round(origin[0] / pixel_um), shape))
 
 
-def read_geojson(path: Path) -> tuple[Outlines, str | None]:
-    """The outlines, labelled from 1 in the file's order and in its own unit, and "um" or "px" if it says."""
+def read_features(path: Path) -> tuple[np.ndarray, list[dict[str, Any]], str | None]:
+    """A GeoJSON file's valid shapes, their properties, and "um" or "px" if it states its unit."""
     import shapely
 
     with reading(path, "GeoJSON"), pa.input_stream(path) as stream:
         content = json.loads(stream.read())
         head: Any = content if isinstance(content, dict) else {"features": content}
         items = head.get("features", head.get("geometries", [head]))
-        kinds = [(item.get("properties") or {}).get("objectType", "cell") for item in items]
-        # QuPath saves the regions that hold the cells beside them.
-        wanted = [item for item, kind in zip(items, kinds, strict=True) if kind != "annotation"] or items
-        shapes = shapely.from_geojson([json.dumps(item.get("geometry", item)) for item in wanted], on_invalid="fix")
-        shapes = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+        texts = np.array([json.dumps(item.get("geometry", item)) for item in items], object)
+        shapes = shapely.make_valid(
+            shapely.from_geojson(texts, on_invalid="fix"), method="structure", keep_collapsed=False
+        )
+        properties = [dict(item.get("properties") or {}) for item in items]
+    return shapes, properties, {"microns": "um", "pixels": "px"}.get(str(head.get("units")))
+
+
+def read_geojson(path: Path) -> tuple[Outlines, str | None]:
+    """The outlines, labelled from 1 in the file's order and in its own unit, and "um" or "px" if it says."""
+    shapes, properties, unit = read_features(path)
+    # QuPath saves the regions that hold the cells beside them.
+    wanted = np.array([facts.get("objectType") != "annotation" for facts in properties], bool)
+    shapes = shapes[wanted] if wanted.any() else shapes
     outlines = polygon_outlines(shapes, np.arange(len(shapes)) + 1)
     if not len(outlines):
         raise SitulabError(f"{path} holds no polygons. Export the cells' outlines as GeoJSON.")
-    return outlines, {"microns": "um", "pixels": "px"}.get(str(head.get("units")))
+    return outlines, unit
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Describing TIFF images: their channels, planes and pixel size."""
+"""Describing images: their channels, planes and pixel size."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ import tifffile
 from situlab.model import limits
 from situlab.model.errors import SitulabError, reading
 from situlab.model.source import ChannelFile, ImageFiles
+from situlab.store.levels import PICTURES, picture_shape
 
 _UM_PER = {
     "µm": 1.0,
@@ -28,11 +29,12 @@ _NUCLEAR_STAINS = ("dapi", "hoechst", "nucle")
 
 @dataclass(frozen=True)
 class TiffFacts:
-    """What one TIFF file says of itself. `pixel_um` is None unless it states a physical size."""
+    """What one file says of itself. `pixel_um` is None unless it states a physical size."""
 
     channels: list[ChannelFile]
     shape: tuple[int, int]
     pixel_um: float | None
+    rgb: bool = False
 
 
 def is_tiff(path: Path) -> bool:
@@ -94,13 +96,30 @@ def describe_tiff(path: Path, *, channel: int | None = None) -> TiffFacts:
         planes = [(p.ravel().tolist(), s) for p in by_channel for s in range(first.samplesperpixel)]
         shape = (first.imagelength, first.imagewidth)
         pixel_um = _pixel_size(path, tiff, pixels)
+        rgb = len(planes) == 3 and (first.samplesperpixel == 3 or first.photometric == tifffile.PHOTOMETRIC.RGB)
     stated = [] if pixels is None else [element.get("Name", "") for element in pixels.findall("{*}Channel")]
     channels = []
     for number, (numbers, sample) in enumerate(planes, channel or 0):
         fallback = "DAPI" if len(planes) == 1 and not number else f"channel {number + 1}"
         name = (stated[number] if number < len(stated) else "") or fallback
         channels.append(ChannelFile(name=name, path=path, pages=numbers, sample=sample))
-    return TiffFacts(channels, shape, pixel_um)
+    return TiffFacts(channels, shape, pixel_um, rgb)
+
+
+def describe_stain(path: Path, name: str) -> TiffFacts:
+    """Describe a TIFF that holds one stain, which only its file's name tells."""
+    facts = describe_tiff(path, channel=0)
+    return TiffFacts([facts.channels[0].model_copy(update={"name": name})], facts.shape, None)
+
+
+def describe_image(path: Path) -> TiffFacts:
+    """Describe a TIFF, a JPEG or a PNG."""
+    if path.suffix.lower() not in PICTURES:
+        return describe_tiff(path)
+    channels = [
+        ChannelFile(name=name, path=path, pages=[0], sample=n) for n, name in enumerate(("red", "green", "blue"))
+    ]
+    return TiffFacts(channels, picture_shape(path), None, rgb=True)
 
 
 def stated_origin(path: Path) -> tuple[float, float]:

@@ -1,8 +1,9 @@
 """Transcript tables, as Parquet or text, recognised by their column names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from situlab.model import limits
-from situlab.model.errors import SitulabError, reading
+from situlab.model.errors import MissingAnswer, SitulabError, reading
+from situlab.model.method import NO_PARENT
 from situlab.model.monitor import Monitor
 from situlab.model.source import TableFile, TextLayout
 from situlab.readers.text import read_text, sniff_layout
@@ -20,6 +22,9 @@ SUFFIXES = (".parquet", ".pq", *(s + gz for s in (".csv", ".tsv", ".txt") for gz
 _BATCH_ROWS = 1 << 20
 # Names are compared in lower case with only their letters and digits. The first that is present wins.
 _AXIS_UNITS = {
+    # MERSCOPE's and CosMx's come first, since their other columns count pixels within one field of view.
+    "global{}": "um",
+    "{}globalpx": "px",
     **dict.fromkeys(("{}location", "{}um", "{}micron", "{}microns"), "um"),
     **dict.fromkeys(("{}px", "{}pixel", "{}pixels"), "px"),
     **dict.fromkeys(("{}", "{}coord", "{}coordinate", "{}position", "{}pos", "pos{}", "position{}"), None),
@@ -31,7 +36,7 @@ _ROLES = {
     "qv": ["qv"],
     "is_gene": ["isgene"],
     "cell": ["cellid"],
-    "nuclear": ["overlapsnucleus"],
+    "nuclear": ["overlapsnucleus", "cellcomp"],
 }
 _REQUIRED = ("x", "y", "gene")
 # Anchored and case-sensitive, so that NEGR1 and NANOG stay genes.
@@ -39,7 +44,9 @@ CONTROLS = (
     r"^(NegControlProbe|NegControlCodeword|UnassignedCodeword|DeprecatedCodeword|Intergenic_Region|antisense|BLANK)_"
     r"|^(Blank-|NegPrb|FalseCode|Negative|SystemControl)\d+$"
 )
-_OTHER_PLATFORMS = {"globalx": "MERSCOPE", "xglobalpx": "CosMx"}
+# MindaGap gives this name to a spot that two of Resolve's tiles both saw.
+_DUPLICATE = "^Duplicated$"
+_ROUNDED_ID = r"^-?\d[.,]\d+[eE]\+?(1[1-9]|[2-9]\d)$"
 
 
 def plain_name(name: str) -> str:
@@ -57,13 +64,23 @@ def is_table(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES) and not path.name.startswith(".")
 
 
-def read_header(path: Path) -> tuple[list[str], TextLayout | None]:
-    """A table's column names, and its layout if it is text."""
+def _parquet_parts(path: Path) -> list[Path]:
+    """A file itself, or a folder's in the order of their numbers."""
+    return sorted(path.glob("[!.]*.parquet"), key=lambda part: (len(part.name), part.name)) if path.is_dir() else [path]
+
+
+def _n_rows(path: Path) -> int:
+    return sum(pq.read_metadata(part).num_rows for part in _parquet_parts(path))
+
+
+def read_header(path: Path, sought: Collection[str] = ()) -> tuple[list[str], TextLayout | None]:
+    """A table's column names, and its layout if it is text. The header is known by usual names, or those `sought`."""
     if path.suffix.lower() in (".parquet", ".pq"):
-        with reading(path, "a Parquet table"), pq.ParquetFile(path) as file:
-            limits.check_transcripts(file.metadata.num_rows)
-            return file.schema_arrow.names, None
-    layout = sniff_layout(path, lambda names: len(_match_columns(names)))
+        with reading(path, "a Parquet table"):
+            limits.check_transcripts(_n_rows(path))
+            return pq.read_schema(_parquet_parts(path)[0]).names, None
+    plain = {plain_name(name) for name in sought}
+    layout = sniff_layout(path, lambda names: len(_match_columns(names)) + len(plain & {*map(plain_name, names)}))
     return layout.names, layout
 
 
@@ -75,29 +92,43 @@ def holds_transcripts(path: Path) -> bool:
         return False
 
 
-def describe_table(path: Path) -> tuple[TableFile, str | None]:
-    """Find a table's columns, and the unit ("um" or "px") if their names give one."""
-    names, layout = read_header(path)
-    if platform := next((_OTHER_PLATFORMS[p] for p in map(plain_name, names) if p in _OTHER_PLATFORMS), None):
-        raise SitulabError(
-            f"{path} is a {platform} table, which situlab does not read. Save its positions in µm and its "
-            "genes as a table with the columns x_um, y_um and gene."
-        )
-    found = _match_columns(names)
-    if missing := [role for role in _REQUIRED if role not in found]:
+def choose_columns(path: Path | str, names: list[str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """The column of each role: the one that was chosen, or else the one with a usual name."""
+    found = _match_columns([name for name in names if name not in chosen.values()])
+    listed = ", ".join(filter(None, names[:20]))
+    for role, wanted in chosen.items():
+        alike = [name for name in names if name == wanted] or [n for n in names if plain_name(n) == plain_name(wanted)]
+        if not alike and wanted != NO_PARENT:
+            message = f"{path} has no column {wanted!r}. Its columns are: {listed}."
+            raise MissingAnswer(message, "columns", names)
+        found[role] = alike
+    if missing := [role for role in _REQUIRED if not found.get(role)]:
         what = "gene column" if missing == ["gene"] else f"coordinate columns (none for {' or '.join(missing)})"
-        raise SitulabError(
-            f"{path} has no {what}. Its columns are: {', '.join(names[:20])}. Name them x_location, y_location "
-            "and feature_name, or x, y and gene."
+        raise MissingAnswer(
+            f"{path} has no {what} of a usual name. Its columns are: {listed}. Say which they are "
+            f"({' '.join(f'--column {role}=NAME' for role in missing)}).",
+            "columns",
+            names,
         )
     for role, rivals in found.items():
         if len(rivals) > 1:
-            raise SitulabError(f"{path} has {len(rivals)} columns for {role}: {', '.join(rivals)}. Rename all but one.")
-    columns = {role: column for role, (column,) in found.items()}
+            mend = f"Say which it is (--column {role}=NAME)" if len(set(rivals)) > 1 else "Rename all but one"
+            message = f"{path} has {len(rivals)} columns for {role}: {', '.join(rivals)}. {mend}."
+            raise MissingAnswer(message, "columns", names)
+    columns = {role: rivals[0] for role, rivals in found.items() if rivals}
+    if len(set(columns.values())) < len(columns):
+        raise MissingAnswer(f"One column of {path} was chosen twice. Choose each once.", "columns", names)
+    return columns
+
+
+def describe_table(path: Path, chosen: Mapping[Any, str] | None = None) -> tuple[TableFile, str | None]:
+    """Find the columns that were not `chosen`, by role; and the unit ("um" or "px") if their names give one."""
+    names, layout = read_header(path, (chosen or {}).values())
+    columns = choose_columns(path, names, chosen or {})
     units = {unit for p, unit in _AXIS_UNITS.items() for axis in "xy" if p.format(axis) == plain_name(columns[axis])}
     if len(units) > 1:
         raise SitulabError(f"The columns {columns['x']} and {columns['y']} of {path} differ in unit. Name them alike.")
-    return TableFile(path=path, columns=columns, text=layout), units.pop()
+    return TableFile(path=path, columns=columns, text=layout), next(iter(units), None)
 
 
 def as_words(values: pa.Array) -> pa.DictionaryArray:
@@ -118,7 +149,7 @@ def _matching(words: pa.DictionaryArray, pattern: str) -> np.ndarray:
 def as_flags(values: pa.Array) -> np.ndarray:
     if pa.types.is_boolean(values.type) or pa.types.is_integer(values.type):
         return values.cast(pa.bool_()).fill_null(False).to_numpy(zero_copy_only=False)
-    return _matching(as_words(values), r"(?i)^(1([.,]0*)?|true|t|yes|y)$")
+    return _matching(as_words(values), r"(?i)^(1([.,]0*)?|true|t|yes|y|nuclear)$")
 
 
 def as_numbers(values: pa.Array, scale: float = 1.0) -> np.ndarray:
@@ -149,6 +180,36 @@ def _as_ids(values: pa.Array, table: TableFile) -> pa.Array:
     )
 
 
+def _whole(words: pa.Array) -> pa.Array:
+    """A column of whole numbers with gaps is often saved as 12.0."""
+    return pc.replace_substring_regex(words, r"^(-?\d+)[.,]0$", r"\1")
+
+
+def _as_cells(values: pa.Array, table: TableFile) -> pa.DictionaryArray:
+    cells = as_words(values)
+    ids = cells.dictionary
+    if table.text or pa.types.is_floating(values.type):
+        if len(rounded := ids.filter(pc.match_substring_regex(ids, _ROUNDED_ID))):
+            raise SitulabError(
+                f"The column {table.columns['cell']} of {table.path} has rounded ids, such as {rounded[0]}, which "
+                f"would join cells. Use the original file, or leave the column out (--column cell={NO_PARENT})."
+            )
+        ids = _whole(ids)
+    return pa.DictionaryArray.from_arrays(cells.indices, ids, safe=False)
+
+
+def field_cell_ids(prefix: str, fields: pa.DictionaryArray, cells: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Ids such as c_1_3_17, for cells that are numbered from 1 in each field. Cell 0 gets "", which is none."""
+    n_cells = max(len(cells.dictionary), 1)
+    pairs = pa.array(
+        fields.indices.to_numpy().astype(np.int64) * n_cells + cells.indices.to_numpy()
+    ).dictionary_encode()
+    of_field, of_cell = np.divmod(pairs.dictionary.to_numpy(), n_cells)
+    field, cell = _whole(fields.dictionary).take(of_field), _whole(cells.dictionary).take(of_cell)
+    ids = pc.binary_join_element_wise(prefix, field, cell, "_")
+    return pa.DictionaryArray.from_arrays(pairs.indices, pc.if_else(pc.match_substring_regex(cell, "^[1-9]"), ids, ""))
+
+
 def _normalise(batch: pa.RecordBatch, table: TableFile, first_row: int) -> pa.RecordBatch:
     def column(role: str) -> pa.Array:
         return batch[table.columns[role]]
@@ -158,7 +219,11 @@ def _normalise(batch: pa.RecordBatch, table: TableFile, first_row: int) -> pa.Re
         batch = batch.filter(~(empty & _matching(as_words(column("gene")), "^$")))
     genes = as_words(column("gene"))
     out = {axis: as_numbers(column(axis), table.um_per_unit) for axis in "xyz" if axis in table.columns}
-    out["gene"] = genes
+    if table.planes and "z" in out:
+        out["z"] = as_numbers(column("z"))
+    if table.transform:
+        out["x"], out["y"] = table.transform.apply(out["x"], out["y"])
+    out["gene"], out["duplicate"] = genes, _matching(genes, _DUPLICATE)
     out["control"] = ~as_flags(column("is_gene")) if "is_gene" in table.columns else _matching(genes, CONTROLS)
     if "id" in table.columns:
         out["id"] = _as_ids(column("id"), table)
@@ -167,13 +232,21 @@ def _normalise(batch: pa.RecordBatch, table: TableFile, first_row: int) -> pa.Re
     if "qv" in table.columns:
         out["qv"] = as_numbers(column("qv"))
     if "cell" in table.columns:
-        cells = as_words(column("cell"))
-        # A column of whole numbers with gaps is often saved as 12.0.
-        ids = pc.replace_substring_regex(cells.dictionary, r"^(-?\d+)[.,]0$", r"\1") if table.text else cells.dictionary
-        out["cell"] = pa.DictionaryArray.from_arrays(cells.indices, ids, safe=False)
+        out["cell"] = _as_cells(column("cell"), table)
+    if "field" in table.columns and "cell" in out:
+        out["cell"] = field_cell_ids(table.cell_prefix, as_words(column("field")), out["cell"])
     if "nuclear" in table.columns:
         out["nuclear"] = as_flags(column("nuclear")).view(np.uint8)
     return pa.record_batch(out)
+
+
+def read_columns(path: Path, layout: TextLayout | None, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
+    """Stream some columns of a text or Parquet table, as the given types."""
+    if layout:
+        yield from read_text(path, layout, types)
+        return
+    with pq.ParquetFile(path) as file:
+        yield from (batch.cast(pa.schema(types)) for batch in file.iter_batches(_BATCH_ROWS, columns=list(types)))
 
 
 def _raw_batches(table: TableFile) -> Iterator[tuple[pa.RecordBatch, int]]:
@@ -185,9 +258,11 @@ def _raw_batches(table: TableFile) -> Iterator[tuple[pa.RecordBatch, int]]:
         yield from ((batch, 0) for batch in read_text(table.path, table.text, types))
         return
     words = [table.columns[role] for role in ("gene", "cell") if role in table.columns]
-    with pq.ParquetFile(table.path, read_dictionary=words, pre_buffer=False, buffer_size=1 << 22) as file:
-        for batch in file.iter_batches(_BATCH_ROWS, columns=list(table.columns.values())):
-            yield batch, file.metadata.num_rows
+    n_rows = _n_rows(table.path)
+    for part in _parquet_parts(table.path):
+        with pq.ParquetFile(part, read_dictionary=words, pre_buffer=False, buffer_size=1 << 22) as file:
+            for batch in file.iter_batches(_BATCH_ROWS, columns=list(table.columns.values())):
+                yield batch, n_rows
 
 
 def read_transcripts(table: TableFile, monitor: Monitor) -> Iterator[pa.RecordBatch]:

@@ -23,8 +23,15 @@ _MOST_LINES_ABOVE = 50
 _NUMBER = re.compile(r"\s*-?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
 
 
-def sniff_layout(path: Path, fits: Callable[[list[str]], int]) -> TextLayout:
-    """Find the header, which is the first line and separator for whose names `fits` is highest."""
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def sniff_layout(path: Path, fits: Callable[[list[str]], int], *, headed: bool = True) -> TextLayout:
+    """Find the header, which is the first line and separator for whose names `fits` is highest.
+
+    Unless the table is `headed`, that line is its first row.
+    """
     with reading(path, "a text table"), pa.input_stream(path) as stream:
         head = stream.read(_HEAD_BYTES)
     raw_lines = head.splitlines()[: -1 if len(head) == _HEAD_BYTES else None]
@@ -42,9 +49,11 @@ def sniff_layout(path: Path, fits: Callable[[list[str]], int]) -> TextLayout:
         if not splits:
             raise SitulabError(f"{path} is empty. Check that it was copied whole.")
         number, delimiter, names = max(splits, key=lambda split: (fits(split[2]), split[1] != " ", len(split[2])))
-        values = [value for row in csv.reader(lines[number + 1 : number + 2000], delimiter=delimiter) for value in row]
+        values = [
+            value for row in csv.reader(lines[number + headed : number + 2000], delimiter=delimiter) for value in row
+        ]
     decimal = "," if any(re.fullmatch(r"\s*-?\d+,\d+([eE][-+]?\d+)?\s*", value) for value in values) else "."
-    return TextLayout(delimiter=delimiter, decimal=decimal, skip_rows=number + 1, names=names)
+    return TextLayout(delimiter=delimiter, decimal=decimal, skip_rows=number + headed, names=names)
 
 
 def read_text(path: Path, layout: TextLayout, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
@@ -69,7 +78,7 @@ def read_whole(path: Path) -> "pd.DataFrame":
     import pandas as pd
 
     # Decimal commas can outnumber the separators, so the separator is the one that leaves most numbers whole.
-    layout = sniff_layout(path, lambda cells: sum(bool(_NUMBER.fullmatch(cell)) for cell in cells))
+    layout = sniff_layout(path, lambda cells: sum(map(is_number, cells)))
     with pa.input_stream(path) as stream:
         if len(content := stream.read(_MOST_SMALL_BYTES + 1)) > _MOST_SMALL_BYTES:
             raise SitulabError(f"{path} is over {_MOST_SMALL_BYTES // 10**6} MB, which is the limit for such a table.")

@@ -8,6 +8,7 @@ from typing import Any
 from situlab.model.errors import MissingAnswer, SitulabError, reading
 from situlab.model.source import OpenOptions, Source
 from situlab.readers.images import TiffFacts, describe_tiff, is_tiff, join_channels
+from situlab.readers.overlays import alignment_beside, describe_overlay
 from situlab.readers.table import describe_table
 
 MANIFEST = "experiment.xenium"
@@ -50,6 +51,11 @@ def _find_images(folder: Path, manifest: dict[str, Any]) -> list[TiffFacts]:
         if channels := sorted(number for number in numbered if number is not None):
             return [describe_tiff(numbered[number], channel=number) for number in channels]
     return next(([describe_tiff(path, channel=0)] for path in candidates if path.is_file()), [])
+
+
+def _find_overlays(folder: Path) -> list[Path]:
+    later = (path for path in sorted(folder.glob("[!.]*")) if re.search(r"(?i)(he|if)_image\.ome\.tiff?$", path.name))
+    return [path for path in later if alignment_beside(path)]
 
 
 def describe_bundle(folder: Path, options: OpenOptions) -> Source:
@@ -95,8 +101,9 @@ def describe_bundle(folder: Path, options: OpenOptions) -> Source:
         path=folder,
         format="Xenium",
         options=options,
-        table=describe_table(table_path)[0] if table_path else None,
+        table=describe_table(table_path, options.columns)[0] if table_path else None,
         image=join_channels(images, pixel_um) if images and pixel_um else None,
+        overlays=[describe_overlay(image, None, pixel_um) for image in _find_overlays(folder) if pixel_um],
         vendor={role: file for role, file in vendor.items() if file},
         pixel_size_um=pixel_um,
         pixel_size_from=size_from,

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from situlab.model.geometry import BLOCK_UM, Box
+from situlab.model.geometry import BLOCK_UM
 from situlab.model.monitor import Monitor
 from situlab.store.density import REGION_UM, write_region
 from situlab.store.files import BatchWriter, gather, read_batches, write_table
@@ -154,11 +154,9 @@ def _split_region(columns: Columns, region: int) -> tuple[Columns, tuple[int, in
     return columns, (column, row), dict(zip(places, blocks.values(), strict=True))
 
 
-def build_index(
-    batches: Iterable[pa.RecordBatch] | None, folder: Path, *, image_box: Box | None, monitor: Monitor
-) -> Census:
+def build_index(batches: Iterable[pa.RecordBatch] | None, folder: Path, *, monitor: Monitor) -> Census:
     """Write the files of a `StoredTranscripts` into `folder`. `batches` is None if there is no table."""
-    tally, cell_ids = Tally(image_box), _CellIds()
+    tally, cell_ids = Tally(), _CellIds()
     pieces = _spill(batches or [], folder, tally, cell_ids)
     ids, cell_number = cell_ids.unite()
     census = Census() if batches is None else tally.census(has_cells=len(ids) > 0)

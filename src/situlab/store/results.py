@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from situlab.model.geometry import Box
 from situlab.model.results import Kind, Provenance
 from situlab.store.files import read_table
 from situlab.store.transcripts import StoredTranscripts
@@ -61,16 +62,42 @@ class Result:
 
 
 class Regions(Result):
-    """Polygons on the section."""
+    """Named polygons on the section. Their names are its classes."""
 
     kind: ClassVar[Kind] = "regions"
 
     @cached_property
-    def shape(self) -> "shapely.Geometry":
-        """All that they cover, in µm."""
+    def _stored(self) -> "shapely.Geometry":
         import shapely
 
         return shapely.from_geojson((self.folder / "regions.geojson").read_text(encoding="utf-8"))
+
+    @property
+    def parts(self) -> "dict[str, shapely.Geometry]":
+        """Each region's shape in µm, by its name. Format 1 kept one shape, which goes by the result's name."""
+        import shapely
+
+        if not self.classes:
+            return {self.name: self._stored}
+        shapes, numbers = shapely.get_parts(self._stored), self.class_numbers[1:]
+        return {name: shapely.union_all(shapes[numbers == number]) for number, name in enumerate(self.classes, 1)}
+
+    @cached_property
+    def shape(self) -> "shapely.Geometry":
+        """All that they cover."""
+        import shapely
+
+        return shapely.union_all(list(self.parts.values()))
+
+    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """For each point, 1 + the number of the smallest region that holds it, or 0."""
+        import shapely
+
+        labels, parts = np.zeros(len(x), np.uint16), list(self.parts.values())
+        for number in np.argsort(-shapely.area(parts), kind="stable"):
+            near = np.flatnonzero(Box(*parts[number].bounds).contains(x, y))
+            labels[near[shapely.contains_xy(parts[number], x[near], y[near])]] = number + 1
+        return labels
 
 
 class Table(Result):

@@ -19,6 +19,7 @@ class Reason(IntEnum):
     control = 2
     no_gene = 3
     no_position = 4
+    duplicate = 5
 
 
 class Census(Record):
@@ -42,17 +43,15 @@ class Census(Record):
 class Tally:
     """Takes a reader's batches in turn.
 
-    A batch has the columns id, x, y, gene (dictionary-encoded) and control, and may have z, qv,
+    A batch has the columns id, x, y, gene (dictionary-encoded) and control, and may have z, qv, duplicate,
     cell (dictionary-encoded) and nuclear.
     """
 
-    def __init__(self, image_box: Box | None) -> None:
-        self._image_box = image_box
+    def __init__(self) -> None:
         self._features: dict[str, int] = {}
         self._usable = np.zeros(limits.MAX_FEATURES, np.int64)
         self._reasons = np.zeros(len(Reason), np.int64)
         self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
-        self._n_on_image = 0
         self._has_nuclei = False
         self._lacks_z = False
 
@@ -71,6 +70,8 @@ class Tally:
         reason[batch["control"].to_numpy(zero_copy_only=False)] = Reason.control
         if "" in self._features:
             reason[feature == self._features[""]] = Reason.no_gene
+        if "duplicate" in batch.schema.names:
+            reason[batch["duplicate"].to_numpy(zero_copy_only=False)] = Reason.duplicate
         for values in axes[:2]:
             reason[~np.isfinite(values)] = Reason.no_position
         self._reasons += [np.count_nonzero(reason == value.value) for value in Reason]
@@ -84,15 +85,15 @@ class Tally:
                 self._high[axis] = max(self._high[axis], values.max())
             self._lacks_z |= not np.isfinite(axes[-1]).all()
             limits.check_coordinate(max(-self._low[:2].min(), self._high[:2].max()), "A transcript")
-            if self._image_box:
-                self._n_on_image += int(np.count_nonzero(self._image_box.contains(axes[0], axes[1])))
         if "nuclear" in batch.schema.names:
             self._has_nuclei |= bool(batch["nuclear"].to_numpy().any())
         return feature, reason
 
     def census(self, *, has_cells: bool = False) -> Census:
-        """The totals. Refuses a table with nothing usable, or one that misses the image."""
+        """The totals. Refuses a table with nothing usable."""
         dropped = {reason.name: int(self._reasons[reason]) for reason in Reason if reason}
+        if not dropped[Reason.duplicate.name]:  # Only one platform marks any.
+            del dropped[Reason.duplicate.name]
         n_rows, n_usable = int(self._reasons.sum()), int(self._reasons[Reason.usable])
         if not n_usable:
             why = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in dropped.items() if n)
@@ -101,13 +102,6 @@ class Tally:
                 f"transcript table: a row needs a gene, a position, and a qv of {MIN_QV:g} or more if it has one."
             )
         bounds = Box(*self._low[:2].tolist(), *(self._high[:2] + 0.05).tolist())
-        if (image := self._image_box) and self._n_on_image < n_usable / 2:
-            raise SitulabError(
-                f"The transcripts and the image do not overlap: {self._n_on_image / n_usable:.0%} of the "
-                f"transcripts lie on it. They span x {bounds.x0:,.0f} to {bounds.x1:,.0f} and y {bounds.y0:,.0f} "
-                f"to {bounds.y1:,.0f} µm, and the image is {image.width:,.0f} × {image.height:,.0f} µm. Check "
-                "the pixel size, the units of the coordinates, and that both files are of the same section."
-            )
         genes = sorted(name for name, number in self._features.items() if self._usable[number])
         return Census(
             n_rows=n_rows,

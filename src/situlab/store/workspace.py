@@ -25,13 +25,13 @@ from situlab.model.section import Section
 from situlab.model.source import Record, Source
 from situlab.store.files import flush, locked, remove, write_text
 from situlab.store.fingerprint import Fingerprint
+from situlab.store.images import open_image
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
-from situlab.store.tiff import open_image
 from situlab.store.transcripts import StoredTranscripts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "workspace.json"
 
 _KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Regions, Table)}
@@ -114,7 +114,9 @@ class Workspace:
         """Set the fields of the manifest that `change` gives, with no other writer in between."""
         with locked(self.path / "locks" / "manifest"):
             manifest = self.manifest
-            write_text(self.path / MANIFEST, manifest.model_copy(update=change(manifest)).model_dump_json(indent=1))
+            # Format 2 only adds fields with defaults, so an older manifest is migrated by being written.
+            changed = manifest.model_copy(update=change(manifest) | {"format_version": FORMAT_VERSION})
+            write_text(self.path / MANIFEST, changed.model_dump_json(indent=1))
 
     @cached_property
     def input_faults(self) -> dict[str, str]:
@@ -146,7 +148,8 @@ class Workspace:
             edges = next(iter(self.segmentations.values())).outline_boxes
             boxes = [Box(*edges[:, :2].min(axis=0).tolist(), *edges[:, 2:].max(axis=0).tolist())]
         image = open_image(files) if files and not self.image_fault else None
-        return Section(self.source.name, boxes[0].union(boxes[-1]), image, self.transcripts)
+        moved = self.source.table.transform if self.source.table else None
+        return Section(self.source.name, boxes[0].union(boxes[-1]), image, self.transcripts, moved)
 
     def results(self, kind: type[R]) -> dict[str, R]:
         """The results of one kind, by name, oldest first."""

@@ -10,8 +10,7 @@ from situlab.model.monitor import Monitor
 from situlab.pipeline.cell_table import column_kinds
 from situlab.pipeline.exporting import FORMATS, RANGER_VERSIONS, export_result, formats_for, subject_of, usual_column
 from situlab.pipeline.writers import Report, class_columns
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, column, form, text_label, tip
-from situlab.plugin.widgets.parameters import FileField
+from situlab.plugin.widgets.panel import Choice, PathField, WorkPanel, button, column, form, text_label, tip
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 
@@ -23,9 +22,7 @@ class ExportWidget(WorkPanel):
         super().__init__(napari_viewer)
         self.result, self.format, self.cell_column = Choice(), Choice(), Choice()
         self.ranger_version = Choice((f"Version {version}", version) for version in RANGER_VERSIONS)
-        self.id_map = FileField()
-        self.id_map.setPlaceholderText("cell_id_map.csv.gz")
-        self.id_map.setToolTip(tip("In the outs folder of Xenium Ranger's import of these cells."))
+        self.id_map = PathField("In the outs folder of Xenium Ranger's import of these cells.", "cell_id_map.csv.gz")
         self._form = form(
             {
                 "Result": self.result,

@@ -33,7 +33,7 @@ class GeneList(QWidget):
         )
         self.point_size.valueChanged.connect(view.set_point_size)
         layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setContentsMargins(2, 6, 2, 2)
         for widget in (
             row(self.search, self.all_button),
             self.list,

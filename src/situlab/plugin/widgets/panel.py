@@ -1,7 +1,9 @@
 """The parts that all widgets are made of."""
 
 import html
+import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -9,18 +11,23 @@ from napari.components import ViewerModel
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import (
+    QAbstractItemView,
     QComboBox,
+    QFileDialog,
     QFormLayout,
     QFrame,
     QHBoxLayout,
     QLabel,
+    QLineEdit,
     QProgressBar,
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QStyle,
     QVBoxLayout,
     QWidget,
 )
+from superqt import QCollapsible
 
 from situlab.model.errors import Cancelled
 from situlab.model.monitor import Monitor, Progress
@@ -119,6 +126,45 @@ class Choice(QComboBox):
         self.setCurrentIndex(next((i for i in range(self.count()) if self.itemData(i) == value), 0))
 
 
+class PathField(QLineEdit):
+    """A path, with a button that browses for it."""
+
+    def __init__(self, help: str = "", placeholder: str = "", *, kinds: str = "", folder: bool = False) -> None:
+        super().__init__(placeholderText=placeholder, toolTip=tip(help))
+        self._kinds, self._folder = kinds, folder
+        icon = self.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
+        self.addAction(icon, QLineEdit.ActionPosition.TrailingPosition).triggered.connect(self._browse)
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.text().strip()).expanduser() if self.text().strip() else None
+
+    def _browse(self) -> None:
+        if self._folder:
+            path = QFileDialog.getExistingDirectory(self, "Choose the folder")
+        else:
+            path = QFileDialog.getOpenFileName(self, "Choose the file", filter=self._kinds)[0]
+        if path:
+            self.setText(path)
+            self.editingFinished.emit()
+
+
+class Fold(QCollapsible):
+    """Widgets that are folded away under a title."""
+
+    def __init__(self, title: str, *widgets: QWidget) -> None:
+        super().__init__(title)
+        self.setDuration(0)
+        self.layout().setContentsMargins(0, 0, 0, 0)
+        for widget in widgets:
+            self.addWidget(widget)
+
+    def expand(self, animate: bool = False) -> None:
+        super().expand(False)
+        # superqt fixes the height, which would squeeze rows that appear later.
+        self.content().setMaximumHeight(10_000)
+
+
 class Status(QWidget):
     """A runner's progress bar and Cancel button, and the last message."""
 
@@ -139,7 +185,8 @@ class Status(QWidget):
 
     def say(self, text: str, *, problem: bool = False) -> None:
         self.message.setStyleSheet("color: #ff8066" if problem else "")
-        self.message.setText(text)
+        # A message names the command's option in brackets, which means nothing in a window.
+        self.message.setText(re.sub(r" \(--[^()]*\)", "", text) if problem else text)
         self.message.setVisible(bool(text))
 
     def _on_busy(self, busy: bool) -> None:
@@ -180,6 +227,21 @@ class Panel(QScrollArea):
     def stack(self, *widgets: QWidget) -> None:
         for widget in widgets:
             self.column.addWidget(widget)
+
+
+class Page(QWidget):
+    """One tab of a panel, whose runner and status it shares. Its widgets keep to the top, unless one is a list."""
+
+    def __init__(self, panel: Panel) -> None:
+        super().__init__()
+        self.session, self.runner, self.status = panel.session, panel.runner, panel.status
+
+    def stack(self, *widgets: QWidget) -> None:
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(2, 6, 2, 2)
+        for widget in widgets:
+            layout.addWidget(widget, 100 if isinstance(widget, QAbstractItemView) else 0)
+        layout.addStretch(1)
 
 
 class WorkPanel(Panel):

@@ -8,16 +8,13 @@ from qtpy.QtWidgets import (
     QAbstractSpinBox,
     QCheckBox,
     QDoubleSpinBox,
-    QFileDialog,
     QLineEdit,
-    QStyle,
     QVBoxLayout,
     QWidget,
 )
-from superqt import QCollapsible
 
 from situlab.model.method import NO_PARENT, Method, Parameter
-from situlab.plugin.widgets.panel import Choice, form, text_label, tip
+from situlab.plugin.widgets.panel import Choice, Fold, PathField, form, text_label, tip
 from situlab.store.workspace import Workspace
 
 M = TypeVar("M", bound=Method)
@@ -42,20 +39,6 @@ class _Number(QDoubleSpinBox):
         return None if self.value() < (self._parameter.low or 0) else self._parameter.type(self.value())
 
 
-class FileField(QLineEdit):
-    """A path, with a button that browses for it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        icon = self.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
-        self.addAction(icon, QLineEdit.ActionPosition.TrailingPosition).triggered.connect(self._browse)
-
-    def _browse(self) -> None:
-        if path := QFileDialog.getOpenFileName(self, "Choose the file")[0]:
-            self.setText(path)
-            self.editingFinished.emit()
-
-
 class ParameterForm(QWidget, Generic[M]):
     """Shows the few parameters that matter, and folds the rest away."""
 
@@ -74,11 +57,7 @@ class ParameterForm(QWidget, Generic[M]):
         )
         layout.addWidget(form(basic))
         if advanced:
-            more = QCollapsible("More settings")
-            more.setDuration(0)
-            more.layout().setContentsMargins(0, 0, 0, 0)
-            more.addWidget(form(advanced))
-            layout.addWidget(more)
+            layout.addWidget(Fold("More settings", form(advanced)))
 
     def _field(self, parameter: Parameter) -> QWidget:
         field: QWidget
@@ -90,7 +69,7 @@ class ParameterForm(QWidget, Generic[M]):
             field = QCheckBox(checked=parameter.default)
             field.toggled.connect(self.changed)
         elif parameter.type is Path:
-            field = FileField()
+            field = PathField()
             field.editingFinished.connect(self.changed)
         elif parameter.type is str:
             field = QLineEdit(str(parameter.default or ""))

@@ -1,96 +1,73 @@
 """The Section widget: open data, and choose what to see."""
 
+import uuid
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCompleter, QDoubleSpinBox, QFileDialog, QLineEdit, QListWidget, QListWidgetItem
-from superqt import QCollapsible
+from napari.layers import Image, Points
+from qtpy.QtWidgets import QFileDialog, QTabWidget
 
-from situlab.model.errors import MissingAnswer
+from situlab.model.errors import Misregistered, MissingAnswer, SitulabError
 from situlab.model.geometry import Box
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
-from situlab.pipeline.cells import cells_of
+from situlab.pipeline.arrays import write_section
 from situlab.pipeline.demo import DEMO
-from situlab.pipeline.opening import find_image, open_section, summary_lines
+from situlab.pipeline.opening import find_image, home_folder, open_section
+from situlab.pipeline.summary import Summary
 from situlab.plugin import layers
+from situlab.plugin.adoption import gather_layers
+from situlab.plugin.widgets.colouring import ColouringPage
 from situlab.plugin.widgets.genes import GeneList
-from situlab.plugin.widgets.panel import Choice, Panel, button, form, heading, row, swatch, text_label, tip
+from situlab.plugin.widgets.opening import OpenForm
+from situlab.plugin.widgets.panel import Panel, button, row, text_label, tip
+from situlab.plugin.widgets.regions import RegionsPage
 from situlab.store.workspace import Workspace
 
-_NOT_FOR_COLOURING = ("label", "cell_id", "nucleus", "x_um", "y_um", "x_given", "y_given", "sample_number")
-_WELCOME = "Open a Xenium output folder, a workspace, a transcript table or an h5ad file, or drop one on the viewer."
+_WELCOME = (
+    "Open a Xenium, MERSCOPE, CosMx, Resolve or Visium HD folder, a SpatialData store, a workspace, a transcript "
+    "table or an h5ad file; or drop one on the viewer."
+)
 
 
 class SectionWidget(Panel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.data = QLineEdit(placeholderText="A folder or a table")
-        self.image = QLineEdit(placeholderText="The folder's own", toolTip=tip("The TIFF that goes with a table."))
-        self.pixel_size = QDoubleSpinBox(
-            decimals=5, maximum=20, singleStep=0.05, suffix=" µm", specialValueText="from the files"
-        )
-        self.units = Choice([("from the column names", None), ("µm", "um"), ("pixels", "px")])
-        self.workspace = QLineEdit(placeholderText="In your data folder", toolTip=tip("The folder for the results."))
-        self.open_button = button("Open", self._open_typed)
-        self.details = QCollapsible("Image, units and workspace")
-        self.details.setDuration(0)
-        self.details.layout().setContentsMargins(0, 0, 0, 0)
-        self.details.addWidget(
-            form(
-                {
-                    "Data": self.data,
-                    "Image": row(self.image, button("…", self._pick_image)),
-                    "Pixel size": self.pixel_size,
-                    "Coordinates": self.units,
-                    "Workspace": row(self.workspace, button("…", self._pick_workspace)),
-                    "": self.open_button,
-                }
-            )
-        )
-        self.data.returnPressed.connect(self._open_typed)
+        self.details = OpenForm(self._open_typed)
         self.demo_button = button("Demo", lambda: self.open(DEMO), "Open a simulated section.")
+        self.layers_button = button(
+            "Use layers", self.open_layers, "Make a section of the points layer and the images that are selected."
+        )
+        self.mend_button = button("Make them fit", self._mend, "Open the data again, moved as the message says.")
+        self.trust_button = button("They are right", self._trust, "Segment the transcripts as they lie.")
+        self._choices = row(self.mend_button, self.trust_button)
+        self._fault: Misregistered | None = None
         self.summary = text_label(_WELCOME)
-        self.genes = GeneList(self.session.transcripts)
-        self.cells, self.colouring = Choice(), Choice()
-        self.gene = QLineEdit(placeholderText="Type a gene", toolTip=tip("Colour the cells by its counts."))
-        self.gene.setCompleter(QCompleter([], self.gene, caseSensitivity=Qt.CaseSensitivity.CaseInsensitive))
-        self._counter = self.new_runner()
-        self.legend = QListWidget(uniformItemSizes=True, maximumHeight=120)
-        self.legend.setStyleSheet(self.genes.list.styleSheet())
-        self._contents = [
-            heading("Genes"),
-            self.genes,
-            heading("Cells"),
-            form({"Show": self.cells, "Colour by": self.colouring, "Or by gene": self.gene}),
-        ]
+        self.genes, self.colours = GeneList(self.session.transcripts), ColouringPage(self)
+        self.regions = RegionsPage(self)
+        self.pages = QTabWidget()
+        for title, page in {"Genes": self.genes, "Cells": self.colours, "Regions": self.regions}.items():
+            self.pages.addTab(page, title)
         openers = row(
-            button("Open folder…", self._pick_folder),
-            button("Open file…", self._pick_table),
+            button("Open folder…", self._pick_folder, "A vendor's folder, a SpatialData store or a workspace."),
+            button("Open file…", self._pick_table, "A transcript table or an h5ad file."),
+            self.layers_button,
             self.demo_button,
         )
-        self.stack(openers, self.details, self.status, self.summary, *self._contents, self.legend)
-        self.column.setStretchFactor(self.genes, 100)
+        self.stack(openers, self.status, self._choices, self.details, self.summary, self.pages)
+        self.column.setStretchFactor(self.pages, 100)
         self.column.addStretch(1)
 
-        self.cells.activated.connect(lambda: self.session.show_cells(self.cells.currentData()))
-        self.colouring.activated.connect(lambda: self.session.colour_by(self.colouring.currentData()))
-        self.gene.returnPressed.connect(self._colour_by_gene)
         self.runner.failed.connect(self._on_failure)
         self.session.opened.connect(self._on_opened)
-        self.session.shown_changed.connect(self._on_shown)
+        self._opening = False
         self._on_opened()
-        self._on_shown()
 
     def open(self, data: str | Path, workspace: Path | None = None, options: OpenOptions | None = None) -> None:
         """Show the image at once, and the transcripts when they are indexed."""
-        options = options or OpenOptions()
-        self.data.setText(str(data))
-        self.workspace.setText(str(workspace or ""))
-        self.image.setText(str(options.image or ""))
-        self.pixel_size.setValue(options.pixel_size_um or 0)
-        self.units.choose(options.units)
+        options, self._opening = options or OpenOptions(), True
+        self.details.fill(data, workspace, options)
+        self._offer(None)
 
         def read_image(monitor: Monitor) -> tuple[list[layers.LayerData], Box | None]:
             monitor.update("Simulating tissue" if data == DEMO else "Reading the image")
@@ -100,38 +77,78 @@ class SectionWidget(Panel):
         def index(found: tuple[list[layers.LayerData], Box | None]) -> None:
             self.session.begin(*found)
             self.details.collapse(False)
-            self.runner.start(
-                lambda monitor: open_section(data, workspace, **options.model_dump(), monitor=monitor), finish
-            )
+            self.runner.start(read_rest, finish)
 
-        def finish(work: Workspace) -> None:
+        def read_rest(monitor: Monitor) -> tuple[Workspace, list[layers.LayerData]]:
+            work = open_section(data, workspace, **options.model_dump(), monitor=monitor)
+            return work, layers.overlay_layers(work)
+
+        def finish(found: tuple[Workspace, list[layers.LayerData]]) -> None:
+            (work, overlays), self._opening = found, False
+            for overlay in overlays:
+                layers.add(self.session.viewer, overlay)
             self.session.attach(work)
             self.status.say(next(iter(work.input_faults.values()), ""), problem=True)
             if work.input_faults:
-                self.workspace.setText(str(work.path))
-                self.details.expand(False)
+                self.details.workspace.setText(str(work.path))
+                self.details.expand()
+            elif (summary := Summary.of(work)).fault and summary.registration:
+                self.status.say(summary.fault, problem=True)
+                if not work.source.options.trust_alignment:
+                    folder = work.path if Path(data).resolve() == work.path else workspace
+                    self.details.fill(work.source.path, folder, work.source.options)
+                    self._offer(Misregistered(summary.fault, summary.registration.mend))
 
         self.runner.start(read_image, index)
 
-    def _open_typed(self) -> None:
-        data, image, workspace = (field.text().strip() for field in (self.data, self.image, self.workspace))
-        if not data:
-            self.status.say(_WELCOME, problem=True)
+    def open_layers(self) -> None:
+        """Copy the selected points and images, or else all of the user's, into a folder of their own; and open that."""
+        listed = self.session.viewer.layers
+        theirs = [layer for layer in listed if layers.KEY not in layer.metadata]
+        chosen = [layer for layer in theirs if layer in listed.selection]
+        chosen = chosen if len(chosen) > 1 else theirs
+        points, images = ([layer for layer in chosen if isinstance(layer, kind)] for kind in (Points, Image))
+        self._opening = True
+        try:
+            found = gather_layers(points, images, self.details.options)
+        except SitulabError as error:
+            self.status.say(str(error) + " Then press “Use layers”." * isinstance(error, MissingAnswer), problem=True)
+            self._on_failure("", error)
             return
-        size = max(self.pixel_size.value(), 0.01) if self.pixel_size.value() else None
-        options = OpenOptions(
-            image=Path(image).expanduser() if image else None,
-            pixel_size_um=size,
-            units=self.units.currentData(),
-        )
-        self.open(
-            data if data == DEMO else Path(data).expanduser(),
-            Path(workspace).expanduser() if workspace else None,
-            options,
-        )
+        name = "".join(c if c.isalnum() or c in " -_" else "_" for c in (points or images)[0].name[:60]).strip()
+        folder = home_folder() / "layers" / uuid.uuid4().hex[:8] / (name or "section")
+
+        def write(monitor: Monitor) -> Path:
+            return write_section(folder, *found[:2], pixel_size_um=found.pixel_size_um, monitor=monitor)
+
+        def finish(written: Path) -> None:
+            for layer in (*points, *images):
+                layer.visible = False
+            self.open(written, None if self.session.work else self.details.workspace.path)
+
+        self.runner.start(write, finish)
+
+    def _open_typed(self) -> None:
+        if data := self.details.typed_data:
+            self.open(data, self.details.workspace.path, self.details.options)
+        else:
+            self.status.say(_WELCOME, problem=True)
+
+    def _offer(self, fault: Misregistered | None) -> None:
+        self._fault = fault
+        self._choices.setVisible(bool(fault))
+        self.mend_button.setEnabled(bool(fault and fault.mend))
+
+    def _mend(self) -> None:
+        if self._fault:
+            self.open(self.details.typed_data, self.details.workspace.path, self._fault.mend)
+
+    def _trust(self) -> None:
+        options = self.details.options.updated(OpenOptions(trust_alignment=True))
+        self.open(self.details.typed_data, self.details.workspace.path, options)
 
     def _pick_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Open a Xenium folder or a workspace"):
+        if folder := QFileDialog.getExistingDirectory(self, "Open a section's folder or a workspace"):
             self.open(folder)
 
     def _pick_table(self) -> None:
@@ -139,60 +156,25 @@ class SectionWidget(Panel):
         if table := QFileDialog.getOpenFileName(self, "Open transcripts or cells", filter=kinds)[0]:
             self.open(table)
 
-    def _pick_image(self) -> None:
-        if image := QFileDialog.getOpenFileName(self, "Choose the image", filter="TIFF (*.tif *.tiff *.btf)")[0]:
-            self.image.setText(image)
-
-    def _pick_workspace(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose an empty folder for the results"):
-            self.workspace.setText(folder)
-
     def _on_failure(self, _message: str, error: Exception) -> None:
-        self.details.expand(False)
+        if not self._opening:
+            return
+        self._opening = False
+        self.details.expand()
+        self._offer(error if isinstance(error, Misregistered) else None)
         if isinstance(error, MissingAnswer):
-            (self.units if error.option == "units" else self.pixel_size).setFocus()
+            self.details.ask(error)
 
     def _on_opened(self) -> None:
         work = self.session.work
-        lines = [work.source.name, *summary_lines(work.source, work.transcripts.census)] if work else [_WELCOME]
+        lines = [work.source.name, *Summary.of(work).lines()] if work else [_WELCOME]
         lines += [
             line for cells in (work.segmentations.values() if work else ()) if cells.given for line in cells.report
         ]
         self.summary.setText("\n".join(lines))
         self.summary.setToolTip(tip(f"Results are kept in {work.path}") if work else "")
+        self._offer(None)
         self.genes.fill()
-        for widget in self._contents:
-            widget.setVisible(bool(work))
-        for widget in self._contents[:2]:
-            widget.setVisible(bool(work and len(work.transcripts)))
-
-    def _colour_by_gene(self) -> None:
-        if not (cells := self.session.shown) or not (typed := self.gene.text().strip()):
-            return
-        matches = [name for name in cells.genes if name.casefold() == typed.casefold()]
-        self.status.say("" if matches else f"These cells have no gene {typed}.", problem=True)
-        if matches:
-            gene = typed if typed in matches else matches[0]
-            self._counter.start(
-                lambda monitor: cells_of(cells, monitor).counts[:, cells.genes.index(gene)].toarray().ravel(),
-                lambda counts: self.session.paint(gene, counts) if cells is self.session.shown else None,
-            )
-
-    def _on_shown(self) -> None:
-        session = self.session
-        self.cells.offer(
-            [
-                ("no cells", None),
-                *((name, name) for name in (session.work.segmentations if session.work else ())),
-            ]
-        )
-        self.cells.choose(session.shown.name if session.shown else None)
-        columns = [] if session.table is None else [name for name in session.table if name not in _NOT_FOR_COLOURING]
-        passing = [(session.painted, "")] if session.painted else []
-        self.colouring.offer([("outlines only", None), *((name, name) for name in columns), *passing])
-        self.colouring.choose("" if passing else session.column)
-        self.gene.completer().model().setStringList(session.shown.genes if session.shown else [])
-        self.legend.clear()
-        for name, colour in session.legend.items():
-            self.legend.addItem(QListWidgetItem(swatch(colour), name))
-        self.legend.setVisible(bool(session.legend))
+        self.pages.setVisible(bool(work))
+        self.pages.setTabVisible(0, bool(work and len(work.transcripts)))
+        self.pages.setCurrentIndex(0 if self.pages.isTabVisible(0) else 1)

@@ -8,7 +8,8 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QFileDialog, QLineEdit
 
 from situlab.model.monitor import Monitor
 from situlab.pipeline.opening import open_section
-from situlab.pipeline.sections import add_regions, compare_sections
+from situlab.pipeline.regions import add_regions
+from situlab.pipeline.sections import compare_sections
 from situlab.pipeline.tables import TABLES, quality_table, section_figures
 from situlab.plugin.frame import shape_outlines
 from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, heading, row, text_label, tip
