@@ -56,6 +56,9 @@ _BUNDLE = Need(
     lambda work, _: has_bundle_transcripts(work),
     "Ranger needs a Xenium bundle's own transcript ids, so open the bundle's folder and segment that",
 )
+_UNMOVED = Need(
+    lambda work, _: not work.section.transform, "Its transcripts were moved, and no longer lie where the bundle's do"
+)
 _EXPLORER = Need(
     lambda work, cells: has_bundle_transcripts(work) or has_bundle_cells(work, cells),
     "Its cells are not those of a Xenium bundle",
@@ -124,7 +127,7 @@ FORMATS: dict[str, Format] = {
         (),
         writers.ranger,
         (Segmentation,),
-        needs=(_BUNDLE,),
+        needs=(_BUNDLE, _UNMOVED),
         options=("ranger_version",),
         folder=Layout(r"segmentation\.csv|polygons\.geojson|import\.sh"),
     ),

@@ -121,7 +121,7 @@ def measure_registration(source: Source, image: Image, xy: np.ndarray, monitor: 
 
 def registration_of(work: Workspace, *, monitor: Monitor | None = None) -> Registration | None:
     """How a section's transcripts lie on its image, unless it lacks either. It is measured once, and kept."""
-    if not work.section.image or not len(work.transcripts):
+    if not len(work.transcripts) or not work.section.image:
         return None
     if (file := work.path / "section" / _FILE).is_file():
         return Registration.model_validate_json(file.read_bytes())
