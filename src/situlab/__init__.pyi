@@ -1,5 +1,8 @@
 from .cells.cluster import Cluster as Cluster
+from .cells.domains import Domains as Domains
+from .cells.sensitivity import Sensitivity as Sensitivity
 from .cells.umap import Umap as Umap
+from .cells.variable import VariableGenes as VariableGenes
 from .engine.schedule import Compute as Compute
 from .export.tables import save_figure as save_figure
 from .export.tables import save_table as save_table
@@ -22,9 +25,12 @@ from .pipeline.classes import marker_table as marker_table
 from .pipeline.classes import name_classes as name_classes
 from .pipeline.classes import signature_table as signature_table
 from .pipeline.demo import write_simulation as write_simulation
+from .pipeline.downstream import impute_genes as impute_genes
+from .pipeline.downstream import score_agreement as score_agreement
 from .pipeline.exporting import export_result as export_result
 from .pipeline.figures import plot_table as plot_table
 from .pipeline.importing import Import as Import
+from .pipeline.impute import Impute as Impute
 from .pipeline.mapping import preview_map as preview_map
 from .pipeline.mapping import run_map as run_map
 from .pipeline.opening import open_section as open_section
@@ -59,6 +65,9 @@ from .pipeline.sweeping import trial_verdict as trial_verdict
 from .pipeline.sweeping import vary as vary
 from .pipeline.tables import quality_table as quality_table
 from .pipeline.transfer import transfer_types as transfer_types
+from .pipeline.workflows import PanelCounts as PanelCounts
+from .pipeline.workflows import Workflows as Workflows
+from .pipeline.workflows import simulate_panel as simulate_panel
 from .quality.maps import AssignedMap as AssignedMap
 from .quality.maps import ControlMap as ControlMap
 from .quality.maps import DensityMap as DensityMap

@@ -39,8 +39,8 @@ def test_an_h5ad_opens_as_cells_coloured_by_a_column_or_a_gene(model, data):
 
 def test_clusters_are_shown_renamed_and_lassoed(model, data):
     cells = model.cells
-    cells.clustering.fields["resolution"].setValue(0.3)
-    cells.cluster_button.click()
+    cells.clustering.form.fields["resolution"].setValue(0.3)
+    cells.clustering.run_button.click()
     model.wait()
     wanted = situlab.analyse_cells(data, situlab.Cluster(resolution=0.3)).table.cluster
     assert model.session.table.cluster.tolist() == wanted.tolist()

@@ -1,27 +1,37 @@
 """Clusters of cells."""
 
 from functools import partial
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
-from situlab.cells.features import Features, GraphMethod
+from situlab.cells.features import GraphMethod
 from situlab.model.cells import Cells, Findings
 from situlab.model.method import parameter
 from situlab.model.monitor import Monitor
 from situlab.numerics.communities import by_size, find_communities
 from situlab.numerics.neighbours import nearest_known
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _MOST_WHOLE, _AUTOMATIC_SKETCH = 250_000, 100_000
 _VOTERS = 15
 _LEAST_CELLS = 3
 
 
+def numbered(codes: np.ndarray) -> "pd.Categorical":
+    """Classes that are named by their numbers from 0. -1 is none."""
+    import pandas as pd
+
+    return pd.Categorical.from_codes(codes, pd.Index(map(str, range(codes.max(initial=-1) + 1)), dtype=object))
+
+
 def extend_labels(
-    features: Features, among: np.ndarray, labels: np.ndarray, monitor: Monitor
+    points: np.ndarray, among: np.ndarray, labels: np.ndarray, monitor: Monitor
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For every cell, the commonest label of its 15 nearest `among` some, and that label's share of the votes."""
-    points, n_labels = features.leading_axes(among).project(features.matrix), labels.max() + 1
+    """For every point, the commonest label of its 15 nearest `among` some, and that label's share of the votes."""
+    n_labels = labels.max() + 1
     found, shares = np.zeros(len(points), int), np.zeros(len(points), np.float32)
     for rows, near in nearest_known(points, among, _VOTERS, partial(monitor.update, "Extending the clusters")):
         nearest = labels[near]
@@ -79,7 +89,7 @@ class Cluster(GraphMethod):
         )
         among = np.arange(len(rows)) if sketch is None else np.flatnonzero(sketch[rows])
         if len(among) < _LEAST_CELLS:
-            table = pd.DataFrame({self.column: pd.Categorical.from_codes(codes, pd.Index([], dtype=object))})
+            table = pd.DataFrame({self.column: numbered(codes)})
             return Findings(table, [f"No clusters, since only {len(among)} cells can be clustered.", filtered])
         features = self.features(cells, monitor)
         graph, columns = self.graph(features.points(slice(None) if sketch is None else among), monitor), {}
@@ -96,13 +106,14 @@ class Cluster(GraphMethod):
         )
         if sketch is not None:
             confidence = columns[f"{self.column}_confidence"] = np.full(len(cells), np.nan, np.float32)
-            labels, confidence[rows] = extend_labels(features, among, labels, monitor)
+            points = features.leading_axes(among).project(features.matrix)
+            labels, confidence[rows] = extend_labels(points, among, labels, monitor)
         codes[rows] = by_size(labels)
-        names = pd.Index([str(number) for number in range(codes.max() + 1)], dtype=object)
+        names = (classes := numbered(codes)).categories
         report = [f"{len(names)} clusters, by {self.algorithm.title()} at resolution {resolution:.3g} on {features}."]
         report += [f"No resolution gave {self.n_clusters}."] * bool(self.n_clusters and self.n_clusters != len(names))
         report += [f"They were found in a {self.sampler} sketch of {len(among):,} cells, and extended."] * (
             sketch is not None
         )
         report += [filtered] * (len(rows) < len(cells))
-        return Findings(pd.DataFrame({self.column: pd.Categorical.from_codes(codes, names), **columns}), report)
+        return Findings(pd.DataFrame({self.column: classes, **columns}), report)

@@ -1,18 +1,21 @@
 """From counts to the points that cells are compared as."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from situlab.model.cells import CellMethod, Cells
+from situlab.model.errors import SitulabError
 from situlab.model.method import parameter
 from situlab.model.monitor import Monitor
-from situlab.numerics.expression import Axes, moments, normalise, principal_axes
+from situlab.numerics.expression import Axes, moments, normalise, principal_axes, unit_weights
 from situlab.numerics.neighbours import nearest_neighbours, umap_graph
 
 _MOST_WHOLE_GENES = 1000
 _USUAL_COMPONENTS = 50
+_MOST_RESIDUALS = 100_000_000
 
 
 class Features(NamedTuple):
@@ -45,14 +48,33 @@ class Features(NamedTuple):
         return f"{self.axes.loadings.shape[1] if self.axes else 'all'} components of {self.matrix.shape[1]:,} genes"
 
 
-def variable_genes(mean: np.ndarray, variance: np.ndarray, n_genes: int) -> np.ndarray:
-    """The genes whose log dispersion is highest for their mean, among 20 bins, as Seurat first chose them."""
+def standard_dispersion(mean: np.ndarray, variance: np.ndarray, *, within_cuts: bool = False) -> np.ndarray:
+    """Each gene's log dispersion in standard deviations from those of its mean, among 20 bins, as Seurat first had it.
+
+    It is NaN for a constant gene, and `within_cuts`, for one whose logged mean is not between 0.0125 and 12.
+    """
     import pandas as pd
 
     dispersion = pd.Series(np.log(np.where(variance > 0, variance, np.nan) / np.maximum(mean, 1e-12)))
-    bins = dispersion.groupby(pd.cut(np.log1p(mean), 20), observed=True)
-    standard = ((dispersion - bins.transform("mean")) / bins.transform("std")).fillna(1).where(variance > 0)
-    return np.sort(np.argsort(-standard.fillna(-np.inf).to_numpy(), kind="stable")[:n_genes])
+    bins = dispersion.groupby(pd.cut(logged := np.log1p(mean), 20), observed=True)
+    standard = ((dispersion - bins.transform("mean")) / bins.transform("std")).fillna(1)
+    return standard.where((variance > 0) & ((logged > 0.0125) & (logged < 12) | (not within_cuts))).to_numpy()
+
+
+def variable_genes(mean: np.ndarray, variance: np.ndarray, n_genes: int) -> np.ndarray:
+    """The genes whose dispersion is highest for their mean."""
+    return np.sort(np.argsort(-standard_dispersion(mean, variance), kind="stable")[:n_genes])
+
+
+def pearson_residuals(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Residuals from a negative binomial with θ = 100, clipped at √cells (Lause et al. 2021)."""
+    if math.prod(counts.shape) > _MOST_RESIDUALS:
+        raise SitulabError(
+            f"Pearson residuals are dense, and are limited to {_MOST_RESIDUALS:,} cells × genes. Take a sketch first."
+        )
+    dense, limit = counts.toarray(), math.sqrt(counts.shape[0])
+    expected = np.outer(dense.sum(axis=1), dense.sum(axis=0) / dense.sum()).clip(1e-12)
+    return sparse.csr_matrix(((dense - expected) / np.sqrt(expected + expected**2 / 100)).clip(-limit, limit))
 
 
 class GraphMethod(CellMethod):
@@ -60,16 +82,20 @@ class GraphMethod(CellMethod):
 
     min_counts: float = parameter(10, "Least counts", "Cells with fewer are left out.", advanced=True, ge=0, le=100_000)
     min_genes: int = parameter(3, "Least genes", "Cells with fewer are left out.", advanced=True, ge=0, le=10_000)
-    normalise: Literal["total", "median", "none"] = parameter(
+    normalise: Literal["total", "median", "none", "pearson"] = parameter(
         "total",
         "Normalise to",
-        "What each cell is scaled to: the total below, the median cell's, or nothing.",
+        "What each cell is scaled to: the total below, the median cell's, or nothing. Pearson residuals take the "
+        "place of this, the logarithm, the choice of genes and the scaling.",
         advanced=True,
     )
     total: float = parameter(100, "Total", "The total that each cell is scaled to.", advanced=True, ge=1, le=1_000_000)
     log: bool = parameter(True, "Logarithm", "Take ln(1 + x).", advanced=True)
     n_genes: int | None = parameter(
         None, "Variable genes", "Keep only this many. By default all.", advanced=True, ge=2, le=65_000
+    )
+    dispersed: bool = parameter(
+        False, "Dispersed genes", "Keep only those that pass Seurat's cut-offs, as the paper does.", advanced=True
     )
     scale: bool = parameter(True, "Scale", "Standardise each gene.", advanced=True)
     n_components: int | None = parameter(
@@ -82,6 +108,19 @@ class GraphMethod(CellMethod):
         """The numbers of the cells that pass the filter."""
         return np.flatnonzero((cells.totals >= self.min_counts) & (np.diff(cells.counts.indptr) >= self.min_genes))
 
+    def _chosen(self, counts: sparse.csr_matrix, total: float | None) -> sparse.csr_matrix:
+        """The normalised counts of the genes that are kept."""
+        matrix, n_genes = normalise(counts, total, log=self.log), self.n_genes or counts.shape[1]
+        if n_genes >= counts.shape[1] and not self.dispersed:
+            return matrix
+        mean, variance = moments(normalise(counts, total, log=False))
+        genes = variable_genes(mean, variance, n_genes)
+        if self.dispersed:
+            genes = genes[standard_dispersion(mean, variance, within_cuts=True)[genes] > 0.25]
+        if len(genes) < 2:
+            raise SitulabError("Under two genes pass the cut-offs for dispersion. Keep all genes.")
+        return matrix[:, genes]
+
     def features(self, cells: Cells, monitor: Monitor) -> Features:
         monitor.update("Normalising")
         rows = self.passing(cells)
@@ -89,13 +128,10 @@ class GraphMethod(CellMethod):
             cells.take(rows).counts,
             {"total": self.total, "median": np.median(cells.totals[rows])}.get(self.normalise),
         )
-        genes = None
-        if self.n_genes and self.n_genes < len(cells.genes):
-            genes = variable_genes(*moments(normalise(counts, total, log=False)), self.n_genes)
-        matrix = normalise(counts, total, log=self.log)
-        matrix = matrix if genes is None else matrix[:, genes]
+        residuals = self.normalise == "pearson"
+        matrix = pearson_residuals(counts) if residuals else self._chosen(counts, total)
         mean, variance = moments(matrix)
-        weight = 1 / np.sqrt(np.where(variance > 0, variance, np.inf)) if self.scale else np.ones(len(mean))
+        weight = unit_weights(variance) if self.scale and not residuals else np.ones(len(mean))
         n_components = self.n_components or (len(mean) if len(mean) <= _MOST_WHOLE_GENES else _USUAL_COMPONENTS)
         monitor.update("Finding components")
         axes = principal_axes(matrix, n_components, weight=weight) if n_components < len(mean) else None

@@ -33,7 +33,9 @@ app = App(
 )
 app.command("situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace.")
 app.command("situlab.cli.maps:app", name="map", help="Map a section, and keep the result in its workspace.")
-app.command("situlab.cli.cells:app", name="cells", help="Cluster, type or embed cells.")
+app.command(
+    "situlab.cli.cells:app", name="cells", help="Find clusters, types, variable genes and domains, and impute genes."
+)
 app.command(
     "situlab.cli.sketch:app", name="sketch", help="Choose a few cells that stand for all, or compare the ways to."
 )

@@ -29,6 +29,14 @@ def save_h5ad(data: anndata.AnnData, path: Path) -> None:
         data.write_h5ad(path)
 
 
+def add_gene_columns(data: anndata.AnnData, table: pd.DataFrame) -> None:
+    """Put a table of genes into `var`. All but its first column get that one's name before theirs."""
+    rows = table[~table.index.duplicated()].reindex(data.var_names)
+    for name, column in rows.items():
+        values = column.eq(True).to_numpy() if table[name].dtype == bool else column.to_numpy()
+        data.var[name if name == table.columns[0] else f"{table.columns[0]}_{name}"] = values
+
+
 def as_anndata(
     cells: Segmentation, section: Section, annotations: list[Annotation], monitor: Monitor
 ) -> anndata.AnnData:

@@ -25,7 +25,7 @@ _TITLES = {
     "purity": "Purity of a cell",
 }
 _LOGARITHMIC = ("efficiency", "per_mm2", "against_binned")
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MOST_NAMED = 8
 
 
@@ -51,7 +51,7 @@ def plot_tradeoff(
             continue
         family = name.partition(" ")[0].partition("-")[0]
         known = [*families, family].index(family)
-        colour = "0.25" if name in anchors else _COLOURS[known % len(_COLOURS)]
+        colour = "0.25" if name in anchors else COLOURS[known % len(COLOURS)]
         axes.plot(
             [row["assigned_fraction_low"], row["assigned_fraction_high"]],
             [y, y],
@@ -101,9 +101,9 @@ def plot_cells(cells: "pd.DataFrame") -> Figure:
     for number, name in enumerate(columns, 1):
         values = cells[name].dropna()
         axes = figure.add_subplot(2, 2, number, xlabel=_TITLES[name], ylabel="Cells")
-        axes.hist(values[values <= values.quantile(0.995)], bins=40, color=_COLOURS[0])
+        axes.hist(values[values <= values.quantile(0.995)], bins=40, color=COLOURS[0])
         if name == "n_transcripts":
-            axes.axvline(10, color=_COLOURS[1], linestyle=":")
+            axes.axvline(10, color=COLOURS[1], linestyle=":")
             axes.set_title(f"{(values < 10).sum():,} of {len(values):,} cells have under ten", size=9)
     return figure
 
@@ -118,7 +118,7 @@ def plot_genes(genes: "pd.DataFrame") -> Figure:
     axes = figure.add_subplot(
         xlabel="Mean distance to the cell's centre (µm)", ylabel=title, title="Genes with 50 transcripts or more"
     )
-    axes.scatter(genes["distance_um"], height, s=10, color=_COLOURS[0])
+    axes.scatter(genes["distance_um"], height, s=10, color=COLOURS[0])
     for gene in height.nlargest(3).index.union(height.nsmallest(3).index):
         axes.annotate(gene, (genes["distance_um"][gene], height[gene]), size=8, parse_math=False)
     return figure

@@ -22,7 +22,7 @@ from situlab.model.window import Patch, Raster, Window
 # The value of a parent parameter that asks for no parent at all.
 NO_PARENT = "none"
 
-Role = Literal["value", "segmentation", "channel"]
+Role = Literal["value", "segmentation", "channel", "regions"]
 
 
 def parameter(

@@ -29,6 +29,12 @@ class Monitor:
     def cancel(self) -> None:
         self._stop.set()
 
+    def quiet(self) -> "Monitor":
+        """A monitor for one step of many, which reports nothing and stops with this one."""
+        inner = Monitor()
+        inner._stop = self._stop
+        return inner
+
     def check(self) -> None:
         """Raise `Cancelled` if the work should stop."""
         if self.cancelled:

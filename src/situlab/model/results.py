@@ -18,6 +18,17 @@ class Origin(Record):
     parents: dict[str, str] = {}
     files: tuple[str, ...] = ()
 
+    def gives(self, other: "Origin") -> bool:
+        """Whether both give one result. A parameter that is newer than a stored result is off by default."""
+
+        def essence(origin: Origin) -> Origin:
+            stated = {
+                name: value for name, value in origin.parameters.items() if value is not None and value is not False
+            }
+            return origin.model_copy(update={"parameters": stated})
+
+        return essence(self) == essence(other)
+
 
 class Provenance(Record):
     """The permanent facts about a result. Its name is not among them, since the user may change it."""

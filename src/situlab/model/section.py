@@ -111,7 +111,7 @@ class TranscriptIndex(Protocol):
 
     def read(self, box: Box) -> Transcripts: ...
 
-    def excluded(self, reason: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def excluded(self, reason: str) -> Iterator[tuple[np.ndarray, ...]]:
         """The x and y of the rows that are kept apart as "control" or "low_quality", a batch at a time."""
 
 

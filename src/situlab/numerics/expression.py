@@ -35,6 +35,11 @@ def moments(matrix: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
     return sums / max(n_cells, 1), np.where(scatter > 1e-10 * squares, scatter, 0) / max(n_cells - 1, 1)
 
 
+def unit_weights(variance: np.ndarray) -> np.ndarray:
+    """What standardises each gene. A constant gene becomes 0."""
+    return 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
+
+
 def dense_blocks(matrix: sparse.csr_matrix) -> Iterator[np.ndarray]:
     step = max(_BLOCK_VALUES // matrix.shape[1], 1)
     return (matrix[start : start + step].toarray() for start in range(0, matrix.shape[0], step))

@@ -1,18 +1,21 @@
 """A stored segmentation as a raster of labels, drawn on demand at any pixel size."""
 
 import math
+from collections.abc import Callable
 from itertools import product
 
 import numba
 import numpy as np
 
 from situlab.model.geometry import Box, Grid
+from situlab.numerics.partition import members_of
 from situlab.numerics.raster import fill_outlines
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 _PIXEL_WITHOUT_IMAGE_UM = 0.5
 _PIECE_UM = 2000
+_SQUARE_UM = 512
 
 
 def label_grid(work: Workspace) -> Grid:
@@ -33,6 +36,16 @@ def draw_labels(cells: Segmentation, grid: Grid) -> np.ndarray:
         piece = grid.part(*window)
         raster[window] = fill_outlines(cells.outlines(piece.box), piece)
     return raster
+
+
+def labels_under(cells: Segmentation, x: np.ndarray, y: np.ndarray, check: Callable[[], None]) -> np.ndarray:
+    """The cell whose outline holds each point, to half a µm; or 0."""
+    labels, lattice = np.zeros(len(x), np.uint32), Grid(_SQUARE_UM, 0, 0, (0, 0))
+    for rows in members_of(np.unique(lattice.keys(*lattice.locate(x, y)), return_inverse=True)[1]) if len(x) else []:
+        check()
+        grid = Grid.covering(Box(x[rows].min(), y[rows].min(), x[rows].max(), y[rows].max()).pad(1), 0.5)
+        labels[rows] = grid.sample(draw_labels(cells, grid), x[rows], y[rows])
+    return labels
 
 
 @numba.njit(cache=True, nogil=True)

@@ -68,14 +68,21 @@ def _norms(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
 
-def nearest_among(queries: np.ndarray, points: np.ndarray, k: int, check: Callable[[], None]) -> np.ndarray:
-    """Each query's `k` nearest points, exactly, nearest first. Both are float32."""
+def nearest_with_squares(
+    queries: np.ndarray, points: np.ndarray, k: int, check: Callable[[], None] = lambda: None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's `k` nearest points, exactly, nearest first; and their squared distances. Both are float32."""
     found, norms = _unfilled(len(queries), min(k, len(points))), (_norms(queries), _norms(points))
     for top in range(0, len(queries), _BLOCK):
         check()
         for left in range(0, len(points), _BLOCK):
             _offer(queries[top : top + _BLOCK] @ points[left : left + _BLOCK].T, norms, (top, left), found, False)
-    return found[1]
+    return found[1], found[0]
+
+
+def nearest_among(queries: np.ndarray, points: np.ndarray, k: int, check: Callable[[], None]) -> np.ndarray:
+    """The same, without the distances."""
+    return nearest_with_squares(queries, points, k, check)[0]
 
 
 def _scout(

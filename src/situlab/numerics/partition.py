@@ -20,12 +20,16 @@ def nearest_rows(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return nearest
 
 
+def indicator(groups: np.ndarray, n_groups: int | None = None, dtype: type = np.float32) -> sparse.csr_array:
+    """Things × groups, with a 1 for each thing's group."""
+    shape = (len(groups), int(groups.max(initial=0)) + 1 if n_groups is None else n_groups)
+    return sparse.csr_array((np.ones(len(groups), dtype), groups, np.arange(len(groups) + 1)), shape)
+
+
 def group_means(points: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
     """The mean of each group's points, or 0."""
-    members = sparse.csc_array(
-        (np.ones(len(groups), points.dtype), groups, np.arange(len(groups) + 1)), (n_groups, len(groups))
-    )
-    return (members @ points / np.maximum(np.bincount(groups, minlength=n_groups), 1)[:, None]).astype(points.dtype)
+    sums = indicator(groups, n_groups, points.dtype.type).T @ points
+    return (sums / np.maximum(np.bincount(groups, minlength=n_groups), 1)[:, None]).astype(points.dtype)
 
 
 def k_means(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from situlab.store.results import Annotation, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -15,6 +16,12 @@ def cell_table(work: Workspace, cells: Segmentation) -> "pd.DataFrame":
     for annotation in work.annotations(cells):
         table[list(annotation.table)] = annotation.columns
     return table
+
+
+def gene_tables(work: Workspace, cells: Segmentation) -> list[Table]:
+    """The tables of genes that were made from some cells, oldest first."""
+    tables = (kept for kept in work.results(Table).values() if not isinstance(kept, Annotation))
+    return [kept for kept in tables if kept.provenance.origin.parents.get("cells") == cells.id]
 
 
 def column_kinds(work: Workspace, cells: Segmentation) -> dict[str, str]:

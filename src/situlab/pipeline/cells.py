@@ -1,6 +1,8 @@
 """Running a method on cells: those of an AnnData, or of a segmentation."""
 
 import threading
+import zlib
+from collections.abc import Callable
 from dataclasses import replace as changed
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,22 +10,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache, cached
+from scipy import sparse
 
 from situlab.cells.cluster import Cluster
-from situlab.model.cells import CellMethod, Cells, Findings
+from situlab.cells.domains import Domains
+from situlab.export.h5ad import add_gene_columns
+from situlab.model.cells import CellMethod, Cells, Controls, Findings
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
+from situlab.numerics.label_raster import labels_under
+from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.domain_regions import outline_classes
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
 from situlab.sketch.sampler import Sampler
 from situlab.store.files import write_table
-from situlab.store.results import Annotation
+from situlab.store.results import Annotation, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import anndata
+    import pandas as pd
+
+
+_MOST_CLASSES = 1000
 
 
 @cached(LRUCache(1), lambda cells, _monitor: cells.id, threading.Lock())
@@ -32,6 +44,44 @@ def cells_of(cells: Segmentation, monitor: Monitor) -> Cells:
     table = cells.table
     sample = table["sample_number"].to_numpy() if cells.given else np.zeros(cells.n_cells, np.int64)
     return Cells(cells.counts(monitor), cells.genes, cells.positions, sample)
+
+
+def controls_of(cells: Segmentation, monitor: Monitor) -> Controls | None:
+    """The control probes in each cell. Those of a transcript table are counted by the cells' outlines."""
+    if cells.given:
+        names = cells.provenance.details.get("controls")
+        return Controls(cells.given_counts("controls", len(names)), names) if names else None
+    monitor.update("Counting control probes")
+    batches = list(cells.transcripts.excluded("control", ("x", "y", "feature")))
+    if not any(len(batch[0]) for batch in batches):
+        return None
+    x, y, feature = map(np.concatenate, zip(*batches, strict=True))
+    features, column = np.unique(feature, return_inverse=True)
+    entries = np.ones(len(x), np.float32), (labels_under(cells, x, y, monitor.check), column)
+    counts = sparse.csr_matrix(entries, shape=(cells.n_cells + 1, len(features)))[1:]
+    return Controls(counts, [cells.transcripts.census.features[number] for number in features])
+
+
+def counts_of(cells: Segmentation, gene: str, monitor: Monitor) -> np.ndarray:
+    """Each cell's count of a gene, or of a control probe."""
+    counts, names = cells_of(cells, monitor).counts, cells.genes
+    if gene not in names and (controls := controls_of(cells, monitor)):
+        counts, names = controls
+    if gene not in names:
+        raise SitulabError(f"These cells have no gene {gene}.")
+    return counts[:, names.index(gene)].toarray().ravel()
+
+
+def classes_in(table: "pd.DataFrame", column: str) -> np.ndarray:
+    """Each cell's class in a column, from 0, or -1."""
+    if column not in table:
+        raise SitulabError(f"The cells have no column {column!r}. Their columns are: {', '.join(table)}.")
+    labels, names = table[column].factorize()
+    if not 2 <= len(names) <= _MOST_CLASSES:
+        raise SitulabError(
+            f"The column {column!r} has {len(names):,} classes, and 2 to 1,000 are needed. Name another."
+        )
+    return labels
 
 
 def find(method: CellMethod, cells: Cells, monitor: Monitor) -> Findings:
@@ -49,15 +99,18 @@ def find(method: CellMethod, cells: Cells, monitor: Monitor) -> Findings:
 def analyse_cells(
     data: "anndata.AnnData", method: CellMethod, *, sample_key: str | None = None, monitor: Monitor | None = None
 ) -> Findings:
-    """Apply a method to an AnnData, which is not changed. The `table` has a row for each cell, under its name.
+    """Apply a method to an AnnData, which is not changed. The `table` has a row for each cell or gene, by name.
 
     `sample_key` is the column that tells samples apart: by default those with a usual name, and "none" for none.
     """
     from situlab.readers.annotated import as_cells
 
     cells = as_cells(data, sample_key)
+    if method.label_column:
+        cells = changed(cells, labels=classes_in(data.obs, method.label_column))
     found = find(method, cells, monitor or Monitor())
-    return Findings(found.table.set_axis(data.obs_names), [*found.report, *cells.notes])
+    table = found.table if method.on_genes else found.table.set_axis(data.obs_names)
+    return changed(found, table=table, report=[*found.report, *cells.notes])
 
 
 def take_sketch(data: "anndata.AnnData", sampler: Sampler, **options: Any) -> "anndata.AnnData":
@@ -79,17 +132,39 @@ def with_findings(data: "anndata.AnnData", method: CellMethod, found: Findings) 
         out = data[rows].copy()
     # Columns that went with an earlier result of this name would now mislead.
     out.obs = out.obs.drop(columns=[f"{method.column}_{part}" for part in ("weight", "confidence")], errors="ignore")
-    for name, column in table[rows].items():
+    if method.on_genes:
+        add_gene_columns(out, table)
+    for name, column in () if method.on_genes else table[rows].items():
         out.obs[name] = column.array if column.dtype == "category" else column.to_numpy()
     if {"umap_1", "umap_2"} <= set(table):
         out.obsm["X_umap"] = table.to_numpy()
-    record = {"method": method.name, "parameters": method.model_dump_json(), "report": " ".join(found.report)}
+    record: dict[str, Any] = {
+        "method": method.name,
+        "parameters": method.model_dump_json(),
+        "report": " ".join(found.report),
+    }
+    record |= {} if found.summary is None else {"summary": found.summary}
     out.uns["situlab"] = {**out.uns.get("situlab", {}), method.column: record}
     return out
 
 
 def annotation_name(cells: Segmentation, column: str) -> str:
     return f"{cells.name[:50]}-{column}"
+
+
+def _builder(compute: Callable[[], Findings]) -> Callable[[Path, Path], dict[str, Any]]:
+    def build(folder: Path, _: Path) -> dict[str, Any]:
+        found = compute()
+        for stem, table in {"table": found.table, "summary": found.summary}.items():
+            if table is not None:
+                named = table.index.name is not None
+                write_table(folder / f"{stem}.arrow", pa.Table.from_pandas(table, preserve_index=named))
+        for stem, array in found.arrays.items():
+            np.save(folder / f"{stem}.npy", array)
+        first = found.table.iloc[:, 0]
+        return {"report": found.report, "classes": list(first.cat.categories) if first.dtype == "category" else []}
+
+    return build
 
 
 def annotate(
@@ -103,13 +178,7 @@ def annotate(
             f"The cells of {cells.name!r} have a column {column!r} already. Choose another name (--name)."
         )
 
-    def build(folder: Path, _: Path) -> dict[str, Any]:
-        found: Findings = compute()
-        write_table(folder / "table.arrow", pa.Table.from_pandas(found.table, preserve_index=False))
-        first = found.table.iloc[:, 0]
-        return {"report": found.report, "classes": list(first.cat.categories) if first.dtype == "category" else []}
-
-    return work.produce(Annotation, name, origin, build=build, replace=replace, monitor=monitor)
+    return work.produce(Annotation, name, origin, build=_builder(compute), replace=replace, monitor=monitor)
 
 
 def run_cells(
@@ -120,18 +189,33 @@ def run_cells(
     *,
     replace: bool = False,
     monitor: Monitor | None = None,
-) -> Annotation:
+) -> Any:
     """Apply a method to the segmentation `cells`, by default the newest, and keep the result as CELLS-NAME.
 
-    The cells gain the column `name`, by default `cluster`, `sketch` and so on, and others that start with it.
+    The cells gain the column `name`, by default `cluster`, `sketch` and so on, and others that start with it: an
+    `Annotation`. A method on genes gives a `Table` instead. Domains are also kept as the regions CELLS-NAME-regions.
     """
     monitor, owner = monitor or Monitor(), segmentation_named(work, cells)
     column = method.column if name is None else name
+    labels = classes_in(cell_table(work, owner), method.label_column) if method.label_column else None
 
     def compute() -> Findings:
-        found = find(method, cells_of(owner, monitor), monitor)
-        return Findings(found.table.rename(columns=lambda own: column + own.removeprefix(method.column)), found.report)
+        controls = controls_of(owner, monitor) if method.on_genes else None
+        found = find(method, changed(cells_of(owner, monitor), controls=controls, labels=labels), monitor)
+        if method.on_genes:
+            return found
+        return changed(found, table=found.table.rename(columns=lambda own: column + own.removeprefix(method.column)))
 
-    parameters = method.model_dump(mode="json")
-    origin = Origin(method=method.name, parameters=parameters, parents={"cells": owner.id}, files=method.file_stamps())
-    return annotate(work, owner, column, origin, compute, replace=replace, monitor=monitor)
+    origin = Origin(
+        method=method.name,
+        parameters=method.model_dump(mode="json"),
+        parents={"cells": owner.id},
+        files=(*method.file_stamps(), *([] if labels is None else [f"labels {zlib.crc32(labels.tobytes())}"])),
+    )
+    if method.on_genes:
+        title = annotation_name(owner, column)
+        return work.produce(Table, title, origin, build=_builder(compute), replace=replace, monitor=monitor)
+    kept = annotate(work, owner, column, origin, compute, replace=replace, monitor=monitor)
+    if isinstance(method, Domains):
+        outline_classes(work, kept, monitor)
+    return kept

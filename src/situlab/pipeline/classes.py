@@ -32,10 +32,7 @@ _TOP_GENES = 7
 
 
 def _classed_cells(work: Workspace, result: Annotation, monitor: Monitor) -> tuple[Cells, "pd.Categorical"]:
-    owner = next(
-        cells for cells in work.segmentations.values() if cells.id == result.provenance.origin.parents["cells"]
-    )
-    return cells_of(owner, monitor), result.columns.iloc[:, 0].array
+    return cells_of(work.cells_under(result), monitor), result.columns.iloc[:, 0].array
 
 
 def class_counts(work: Workspace, name: str, monitor: Monitor) -> tuple[np.ndarray, list[str]]:

@@ -155,9 +155,7 @@ FORMATS: dict[str, Format] = {
 
 def subject_of(work: Workspace, result: Result) -> Result:
     """What is written for a result: an annotation's cells, or else the result itself."""
-    if not isinstance(result, Annotation):
-        return result
-    return next(cells for cells in work.segmentations.values() if cells.id == result.provenance.origin.parents["cells"])
+    return work.cells_under(result) if isinstance(result, Annotation) else result
 
 
 def _unmet(work: Workspace, result: Result, kind: Format) -> Need | None:

@@ -35,18 +35,16 @@ def _table(data: "anndata.AnnData", cells: Cells, um_per_unit: float | None) -> 
     """Our columns, with the samples side by side, and then the file's own."""
     import pandas as pd
 
-    from situlab.numerics.space import side_by_side, spatial_neighbours
+    from situlab.numerics.space import side_by_side
+    from situlab.numerics.spatial_graph import spacing
 
     rows, xy = np.flatnonzero(cells.placed), np.full(cells.xy.shape, np.nan)
-    gaps = spatial_neighbours(
-        cells.xy[rows], cells.sample[rows], 2, of=np.arange(0, len(rows), len(rows) // 20_000 + 1)
-    )[0]
-    spacing = float(np.median(apart)) if len(apart := gaps[np.isfinite(gaps) & (gaps > 0)]) else 1
-    scale = um_per_unit or _SPACING_UM / spacing
+    gap = spacing(cells.xy[rows], cells.sample[rows])
+    scale = um_per_unit or _SPACING_UM / gap
     xy[rows] = side_by_side(cells.xy[rows], cells.sample[rows], gap=0.1) * scale
     xy -= 0 if um_per_unit else np.nanmin(xy, axis=0)
     limits.check_coordinate(float(np.nanmax(np.abs(xy))), "A cell")
-    area = np.full(len(cells), np.pi * (0.6 * spacing * scale) ** 2)
+    area = np.full(len(cells), np.pi * (0.6 * gap * scale) ** 2)
     stated = next((data.obs[name] for name in ("area_um2", "cell_area") if name in data.obs), None)
     if stated is not None and um_per_unit == 1:
         area = np.where((stated := pd.to_numeric(stated, errors="coerce").to_numpy(float)) > 0, stated, area)
@@ -81,7 +79,7 @@ def import_cells(work: Workspace, monitor: Monitor) -> None:
         cells, options = as_cells(data, source.options.sample_key), source.options
         in_um = options.units == "um" or data.uns.get("situlab", {}).get("spatial_unit") == "µm"
         um_per_unit = 1 if in_um and options.units != "px" else options.pixel_size_um
-        details = write_given_cells(folder, _table(data, cells, um_per_unit), cells.counts, cells.genes)
+        details = write_given_cells(folder, _table(data, cells, um_per_unit), cells)
         notes = [f"{len(cells):,} cells of {len(cells.genes):,} genes", *cells.notes]
         notes += [f"{np.sum(~cells.placed):,} cells have no position."] * (not cells.placed.all())
         notes += ["The unit of the positions is not known, so there is no scale bar."] * (not um_per_unit)

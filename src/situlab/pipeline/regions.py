@@ -25,6 +25,8 @@ MOST_REGIONS = 5000
 def _as_area(shapes: Any) -> Any:
     """One valid shape, from a ring of (x, y), a Shapely geometry, or a list of either."""
     if isinstance(shapes, shapely.Geometry):
+        if shapes.is_valid and shapes.geom_type.endswith("Polygon"):
+            return shapes
         parts = shapely.get_parts(shapely.make_valid(shapes, method="structure", keep_collapsed=False))
         return shapely.union_all(parts[shapely.area(parts) > 0])
     if len(shapes) and not isinstance(shapes[0], shapely.Geometry) and np.ndim(shapes[0]) == 1:
@@ -32,7 +34,7 @@ def _as_area(shapes: Any) -> Any:
     return shapely.union_all([_as_area(shape) for shape in shapes])
 
 
-def keep_regions(work: Workspace, name: str, shapes: Mapping[str, Any], method: str, *, replace: bool) -> Regions:
+def keep_regions(work: Workspace, name: str, shapes: Mapping[str, Any], origin: Origin, *, replace: bool) -> Regions:
     if len(shapes) > MOST_REGIONS:
         raise SitulabError(
             f"There are {len(shapes):,} regions, and the limit is {MOST_REGIONS:,}. Import cells with `segment import`."
@@ -52,7 +54,7 @@ def keep_regions(work: Workspace, name: str, shapes: Mapping[str, Any], method: 
         (folder / "regions.geojson").write_text(text, encoding="utf-8")
         return {"classes": list(areas)}
 
-    origin = Origin(method=method, files=(hashlib.sha256(text.encode()).hexdigest()[:16],))
+    origin = origin.model_copy(update={"files": (hashlib.sha256(text.encode()).hexdigest()[:16],)})
     return work.produce(Regions, name, origin, build=build, replace=replace)
 
 
@@ -65,7 +67,7 @@ def add_regions(
     are numbered.
     """
     named = polygons if isinstance(polygons, Mapping) else {f"{name} {n}": ring for n, ring in enumerate(polygons, 1)}
-    return keep_regions(work, name, named, "drawn", replace=replace)
+    return keep_regions(work, name, named, Origin(method="drawn"), replace=replace)
 
 
 def import_regions(
@@ -89,7 +91,7 @@ def import_regions(
         raise SitulabError(f"{path} is in pixels, and this section has no image to give their size.")
     way = Affine.scaling(work.source.pixel_size_um or 1) if units == "px" else work.section.transform or Affine()
     moved = {title: shapely.transform(some, way.apply, interleaved=False).tolist() for title, some in shapes.items()}
-    return keep_regions(work, name, moved, "imported", replace=replace)
+    return keep_regions(work, name, moved, Origin(method="imported"), replace=replace)
 
 
 def region_table(work: Workspace, name: str) -> "pd.DataFrame":

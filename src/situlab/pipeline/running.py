@@ -20,6 +20,7 @@ from situlab.pipeline.mapping import plan_map
 from situlab.pipeline.registration import check_registration
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.nuclei import Nuclei
+from situlab.store.results import Regions
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -64,6 +65,12 @@ def _choose_parents(work: Workspace, method: TileMethod) -> dict[str, Segmentati
     return parents
 
 
+def _regions_for(work: Workspace, method: TileMethod) -> Regions | None:
+    """The regions that a method's fit is given, if it names some."""
+    name = next((getattr(method, p.name) for p in method.parameters() if p.role == "regions"), None)
+    return None if name is None else work.get(name, Regions)
+
+
 def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
     """Fit a method. Parents that are not stored will be computed just where they are needed."""
     _check_input(work, method)
@@ -71,7 +78,8 @@ def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
         role: plan_method(work, parent, monitor) if isinstance(parent, TileMethod) else parent
         for role, parent in _choose_parents(work, method).items()
     }
-    return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor)
+    given = _regions_for(work, method)
+    return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
 
 
 def fit_method(work: Workspace, method: TileMethod, *, monitor: Monitor | None = None) -> Any:
@@ -103,15 +111,16 @@ def run_method(
             work.check_name(name, Origin(method=method.name), replace=replace)
             parent = run_method(work, parent, compute=compute, monitor=monitor)
         parents[role] = parent
+    given = _regions_for(work, method)
     origin = Origin(
         method=method.name,
         parameters=method.model_dump(mode="json", exclude=set(method.parent_roles())),
         parents={role: parent.id for role, parent in parents.items()},
-        files=method.file_stamps(),
+        files=(*method.file_stamps(), *([given.digest] if given else [])),
     )
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
-        plan = fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor)
+        plan = fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
         return write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
 
     return work.produce(Segmentation, name, origin, build=build, replace=replace, monitor=monitor)

@@ -13,7 +13,7 @@ from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.pipeline.cell_table import cell_table
-from situlab.pipeline.cells import annotate, annotation_name, cells_of, find
+from situlab.pipeline.cells import annotate, annotation_name, cells_of, classes_in, find
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
 from situlab.sketch import judge
@@ -45,19 +45,9 @@ def paper_samplers(**settings: Any) -> list[Sampler]:
 
 def _labels(cells: Cells, table: "pd.DataFrame", label_key: str | None, monitor: Monitor) -> np.ndarray:
     """Each cell's class from 0, or -1: in a column, or else by the default clustering."""
-    if label_key and label_key not in table:
-        raise SitulabError(f"The cells have no column {label_key!r}. Their columns are: {', '.join(table)}.")
-    classes = (
-        table[label_key]
-        if label_key
-        else cells.memo("clusters", (), lambda: find(Cluster(), cells, monitor)).table.iloc[:, 0]
-    )
-    labels, names = classes.factorize()
-    if not 2 <= len(names) <= 1000:
-        raise SitulabError(
-            f"The cells have {len(names):,} classes, and judging needs 2 to 1,000. Name a column (--label-key)."
-        )
-    return labels
+    if not label_key:
+        table, label_key = cells.memo("clusters", (), lambda: find(Cluster(), cells, monitor)).table, Cluster.column
+    return classes_in(table, label_key)
 
 
 def compare_sketches(

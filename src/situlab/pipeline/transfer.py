@@ -9,8 +9,9 @@ import pyarrow as pa
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
+from situlab.numerics.agreement import contingency
 from situlab.pipeline.assessing import derive
-from situlab.quality.agreement import contingency, majority
+from situlab.quality.agreement import majority
 from situlab.store.files import gather, write_table
 from situlab.store.results import Annotation
 from situlab.store.segmentation import Segmentation

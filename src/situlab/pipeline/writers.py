@@ -13,7 +13,7 @@ from situlab.model.geometry import Grid
 from situlab.model.monitor import Monitor
 from situlab.numerics.label_raster import draw_labels, label_grid
 from situlab.numerics.palette import class_colours, palette
-from situlab.pipeline.cell_table import cell_table, column_kinds
+from situlab.pipeline.cell_table import cell_table, column_kinds, gene_tables
 from situlab.pipeline.xenium_ids import explorer_ids
 from situlab.store.maps import Map
 from situlab.store.segmentation import Segmentation
@@ -57,9 +57,12 @@ class Job:
 
 def cell_data(work: Workspace, cells: Segmentation, monitor: Monitor) -> "anndata.AnnData":
     """What the h5ad export holds."""
-    from situlab.export.h5ad import as_anndata
+    from situlab.export.h5ad import add_gene_columns, as_anndata
 
-    return as_anndata(cells, work.section, work.annotations(cells), monitor)
+    data = as_anndata(cells, work.section, work.annotations(cells), monitor)
+    for kept in gene_tables(work, cells)[-1:]:
+        add_gene_columns(data, kept.table)
+    return data
 
 
 def _column(work: Workspace, cells: Segmentation, name: str) -> "pd.Series":

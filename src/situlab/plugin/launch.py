@@ -21,6 +21,8 @@ def dock_widgets(viewer: "napari.Viewer") -> dict[str, Any]:
     from qtpy.QtCore import Qt
     from qtpy.QtWidgets import QSizePolicy, QTabBar, QTabWidget
 
+    from situlab.plugin.widgets.panel import TIGHT_TABS
+
     docks: list[Any] = []
     widgets = {}
     for name in WIDGETS:
@@ -31,7 +33,7 @@ def dock_widgets(viewer: "napari.Viewer") -> dict[str, Any]:
     window = docks[0].parent()
     window.setTabPosition(Qt.DockWidgetArea.RightDockWidgetArea, QTabWidget.TabPosition.North)
     for bar in window.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
-        bar.setStyleSheet("QTabBar::tab { padding: 3px; margin: 0; min-width: 0 }")  # So that all seven names fit.
+        bar.setStyleSheet(TIGHT_TABS)  # So that all seven names fit.
     window.resizeDocks(docks[:1], [_DOCK_WIDTH], Qt.Orientation.Horizontal)
     docks[0].show()
     docks[0].raise_()

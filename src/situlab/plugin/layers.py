@@ -14,10 +14,9 @@ from situlab.model.section import Image, Plane
 from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
 from situlab.numerics.palette import palette
 from situlab.plugin.colours import class_colormap
-from situlab.plugin.frame import UNITS, placement, pyramid
+from situlab.plugin.frame import placement, pyramid
 from situlab.plugin.picture import overview
 from situlab.store.images import open_overlay
-from situlab.store.results import Regions
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -31,18 +30,19 @@ ROLES = (
     "density",
     "map",
     "map preview",
+    "region labels",
     "colouring",
     "transcripts",
     "cells",
     "preview",
     "regions",
     "named regions",
+    "drawing",
 )
 
 _STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
 _DISCS_FROM_UM = 3.0
 _MOST_CLASSES = 255
-_MOST_PIECES = 50
 
 
 class LayerData(NamedTuple):
@@ -122,29 +122,6 @@ def overlay_layers(work: Workspace) -> list[LayerData]:
             names = [f"{overlay.name}: {name}" if len(planes) > 1 else overlay.name for name in planes]
             found += [_stain_layer(names[n], plane, grid, n + 1) for n, plane in enumerate(planes.values())]
     return found
-
-
-def regions_layer(regions: Regions) -> LayerData:
-    """The outline of each piece of each region, with the name on the largest."""
-    import shapely
-
-    rings, names = [], []
-    for name, shape in regions.parts.items():
-        pieces = sorted(shapely.get_parts(shape), key=lambda piece: -piece.area)[:_MOST_PIECES]
-        rings += [shapely.get_coordinates(piece.exterior.simplify(0.5))[:-1, ::-1] for piece in pieces]
-        names += [name, *[""] * (len(pieces) - 1)]
-    style = {
-        "name": regions.name,
-        "shape_type": "polygon",
-        "face_color": "transparent",
-        "edge_color": "#00c8ff",
-        "edge_width": max(np.sqrt(regions.shape.envelope.area) / 300, 1),
-        "features": {"name": names},
-        "text": {"string": {"feature": "name"}, "color": "white", "size": 11},
-        "opacity": 1,
-        "units": UNITS,
-    }
-    return LayerData(rings, style | tag("named regions", regions.id), "shapes")
 
 
 def _labels(cells: Segmentation, grid: Grid) -> np.ndarray:

@@ -16,9 +16,10 @@ from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.plugin import layers
 from situlab.plugin.frame import look_at
 from situlab.plugin.map_layers import map_layers
+from situlab.plugin.region_layers import region_layers
 from situlab.plugin.transcripts import TranscriptView
 from situlab.store.maps import Map
-from situlab.store.results import Annotation, Result
+from situlab.store.results import Annotation, Regions, Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -46,6 +47,7 @@ class Session(QObject):
     results_changed = Signal()
     shown_changed = Signal()
     map_changed = Signal()
+    regions_changed = Signal()
     view_settled = Signal()
 
     def __init__(self, viewer: ViewerModel) -> None:
@@ -60,6 +62,8 @@ class Session(QObject):
         self.map_method: str | None = "purity"
         self.pinned: Map | None = None
         self._drawn: tuple | None = None
+        self.regions: Regions | None = None
+        self._outlined: tuple | None = None
         self.marking = False
         self.transcripts = TranscriptView(viewer)
 
@@ -74,7 +78,7 @@ class Session(QObject):
     def close(self) -> None:
         """Let go of the section, and remove its layers."""
         self.work = self.shown = self.table = self.column = self.painted = self.pinned = self._drawn = None
-        self.legend = {}
+        self.legend, self.regions, self._outlined = {}, None, None
         self._settle.stop()
         self.transcripts.attach(None)
         self.remove(None)
@@ -82,6 +86,7 @@ class Session(QObject):
         self.results_changed.emit()
         self.shown_changed.emit()
         self.map_changed.emit()
+        self.regions_changed.emit()
 
     def remove(self, role: str | None) -> None:
         with self.viewer.layers.events.removed.blocker(self._on_removed):
@@ -122,6 +127,7 @@ class Session(QObject):
                     self.viewer.layers.remove(layer)
         self.pinned = self.pinned if self.pinned and self.pinned.id in alive else None
         self.results_changed.emit()
+        self.show_regions(self.regions.name if self.regions and self.regions.id in alive else None)
         self.show_cells(show or (self.shown.name if self.shown else None))
 
     def show_cells(self, name: str | None) -> None:
@@ -135,6 +141,17 @@ class Session(QObject):
         self.show_map(self.map_method)
         self.mark_misplaced(self.marking)
         self.colour_by(self.column)
+
+    def show_regions(self, name: str | None) -> None:
+        regions = self.regions = self.work.get(name, Regions) if self.work and name else None
+        drawn = (regions.id, regions.name, regions.classes, regions.digest) if regions else None
+        if drawn != self._outlined or not layers.ours(self.viewer, "named regions"):
+            self._outlined = drawn
+            self.remove("named regions")
+            self.remove("region labels")
+            for content in region_layers(regions) if regions else []:
+                layers.add(self.viewer, content)
+        self.regions_changed.emit()
 
     def colour_by(self, column: str | None) -> None:
         """Fill the cells that are showing by a column of their table."""

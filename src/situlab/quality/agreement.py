@@ -2,31 +2,14 @@
 
 import numpy as np
 
-
-def _pairs_within(sizes: np.ndarray) -> float:
-    return float((sizes * (sizes - 1.0)).sum() / 2)
-
-
-def contingency(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs of labels that occur, and how often."""
-    pairs, sizes = np.unique(a.astype(np.int64) << 32 | b, return_counts=True)
-    return pairs >> 32, pairs & 0xFFFFFFFF, sizes
+from situlab.numerics.agreement import contingency, measures_of
 
 
 def adjusted_rand_indices(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
     """The adjusted Rand index with all unassigned transcripts as one group, and over those that both assign."""
-
-    def index(rows: np.ndarray, columns: np.ndarray, sizes: np.ndarray) -> float:
-        if sizes.sum() < 2:
-            return float("nan")
-        in_a, in_b = (_pairs_within(np.bincount(labels, sizes)) for labels in (rows, columns))
-        expected = in_a * in_b / _pairs_within(sizes.sum(keepdims=True))
-        best = (in_a + in_b) / 2
-        return (_pairs_within(sizes) - expected) / (best - expected) if best > expected else 1.0
-
     rows, columns, sizes = contingency(a, b)
     both = (rows > 0) & (columns > 0)
-    return index(rows, columns, sizes), index(rows[both], columns[both], sizes[both])
+    return measures_of(rows, columns, sizes)["ari"], measures_of(rows[both], columns[both], sizes[both])["ari"]
 
 
 def _partners(own: np.ndarray, other: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from situlab.model import limits
-from situlab.model.cells import Cells
+from situlab.model.cells import Cells, Controls
 from situlab.model.errors import SitulabError
 from situlab.model.method import NO_PARENT
 from situlab.readers.table import CONTROLS, plain_name
@@ -113,7 +113,10 @@ def as_cells(data: "anndata.AnnData", sample_key: str | None = None) -> Cells:
         control |= var[name].astype(str).str.contains(_CONTROL_TYPES).to_numpy()
     if control.all():
         raise SitulabError("Every feature of these cells is a control probe. Give cells with genes.")
-    if control.any():
+    controls = Controls(counts[:, control], list(map(str, var.index[control]))) if control.any() else None
+    if controls:
         counts, notes = counts[:, ~control], [*notes, f"{control.sum():,} control probes are left out."]
     sample, more = _find_samples(data.obs, sample_key)
-    return Cells(counts, [str(name) for name in var.index[~control]], _find_positions(data), sample, (*notes, *more))
+    return Cells(
+        counts, [str(name) for name in var.index[~control]], _find_positions(data), sample, (*notes, *more), controls
+    )

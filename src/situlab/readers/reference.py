@@ -1,6 +1,8 @@
 """Single-cell references in h5ad files. Only the section's genes are read, a block of cells at a time."""
 
+import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,18 +48,20 @@ def _read_types(path: Path, obs: pd.DataFrame, label_key: str) -> tuple[list[str
     return names, pd.Index(names).get_indexer(labels)
 
 
-def _match_genes(var: pd.DataFrame, genes: Sequence[str]) -> np.ndarray:
-    """For each of the section's genes its column, or -1, by the index or the column of `var` that has most."""
+def _gene_names(var: pd.DataFrame, genes: Sequence[str]) -> list[str]:
+    """The index, or the column of `var`, that has most of the section's genes."""
     text = (var[name] for name in var if not pd.api.types.is_numeric_dtype(var[name]))
-    best = np.full(len(genes), -1)
-    for names in (var.index, *text):
-        place = {str(name).strip(): number for number, name in reversed(list(enumerate(names)))}
-        found = np.array([place.get(gene, -1) for gene in genes])
-        best = found if (found >= 0).sum() > (best >= 0).sum() else best
-    return best
+    lists = ([str(name).strip() for name in names] for names in (var.index, *text))
+    return max(lists, key=lambda names: len(set(genes).intersection(names)))
 
 
-def _blocks(element: Any, columns: np.ndarray) -> Iterator[sparse.csr_matrix]:
+def _match_genes(var: pd.DataFrame, genes: Sequence[str]) -> np.ndarray:
+    """For each of the section's genes its column, or -1."""
+    place = {name: number for number, name in reversed(list(enumerate(_gene_names(var, genes))))}
+    return np.array([place.get(gene, -1) for gene in genes])
+
+
+def _blocks(element: Any, columns: np.ndarray | slice) -> Iterator[sparse.csr_matrix]:
     matrix = element if isinstance(element, h5py.Dataset) else sparse_dataset(element)
     if getattr(matrix, "format", "csr") == "csc":
         yield sparse.csr_matrix(matrix[:, columns])
@@ -76,8 +80,8 @@ def _raw_counts(element: Any, columns: np.ndarray) -> sparse.csr_matrix | None:
     return sparse.csr_matrix(sparse.vstack(blocks))
 
 
-def _find_counts(path: Path, file: h5py.File, genes: Sequence[str]) -> tuple[np.ndarray, sparse.csr_matrix]:
-    """Which of some genes a file has, and their raw counts, which may be in X, a layer or `raw`."""
+def _find_counts(path: Path, file: h5py.File, genes: Sequence[str]) -> tuple[np.ndarray, sparse.csr_matrix, str]:
+    """Which of some genes a file has; their raw counts, which may be in X, a layer or `raw`; and which that is."""
     layers = sorted(file.get("layers", []), key=lambda name: name not in ("counts", "raw_counts", "raw"))
     places = [("X", "var"), ("raw/X", "raw/var"), *((f"layers/{name}", "var") for name in layers)]
     if layers and "count" in layers[0]:
@@ -95,7 +99,7 @@ def _find_counts(path: Path, file: h5py.File, genes: Sequence[str]) -> tuple[np.
         if matrix in file and len(shared := np.flatnonzero(matches[var] >= 0)) >= _LEAST_GENES:
             counts = _raw_counts(file[matrix], matches[var][shared])
             if counts is not None:
-                return shared, counts
+                return shared, counts, matrix
     raise SitulabError(f"{path} holds only normalised or scaled values. Put raw counts in X, a layer or raw.")
 
 
@@ -103,7 +107,7 @@ def read_reference(path: Path, label_key: str, genes: Sequence[str]) -> Referenc
     """Summarise a reference over a section's genes."""
     with reading(path, "an h5ad file"), h5py.File(path) as file:
         names, types = _read_types(path, read_elem(file["obs"]), label_key)
-        shared, counts = _find_counts(path, file, genes)
+        shared, counts, _ = _find_counts(path, file, genes)
     means, detected = (type_means(m, types, len(names))[0] for m in (counts, (counts > 0).astype(np.float32)))
     paired = np.sort(np.argsort(-counts.getnnz(axis=0), kind="stable")[:_MOST_PAIRED])
     return Reference(names, shared, means, detected, medians_above_one(counts), paired, copositives(counts, paired))
@@ -112,9 +116,57 @@ def read_reference(path: Path, label_key: str, genes: Sequence[str]) -> Referenc
 def read_bin_means(path: Path, genes: Sequence[str]) -> np.ndarray:
     """Each gene's mean count in a binned assay's bins, or NaN. Bins that `in_tissue` rules out do not count."""
     with reading(path, "an h5ad file"), h5py.File(path) as file:
-        shared, counts = _find_counts(path, file, genes)
+        shared, counts, _ = _find_counts(path, file, genes)
         if "in_tissue" in (obs := read_elem(file["obs"])):
             counts = counts[obs["in_tissue"].astype(int).to_numpy() > 0]
     means = np.full(len(genes), np.nan)
     means[shared] = np.asarray(counts.sum(axis=0, dtype=float)).ravel() / max(counts.shape[0], 1)
     return means
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """A reference's single cells, whose other genes are read when they are asked for.
+
+    `counts` has the section's genes `shared`, and `totals` each cell's sum over all the `genes` of its `matrix`.
+    """
+
+    path: Path
+    matrix: str
+    genes: list[str]
+    shared: np.ndarray
+    counts: sparse.csr_matrix
+    totals: np.ndarray
+
+    @property
+    def digest(self) -> int:
+        """Equal for the same cells in the same order, wherever the file lies."""
+        return zlib.crc32(self.totals.tobytes())
+
+    def find(self, names: Sequence[str]) -> np.ndarray:
+        """The columns of some genes: by their exact names, or else in any letter case."""
+        exact = {gene: number for number, gene in reversed(list(enumerate(self.genes)))}
+        folded = {gene.casefold(): number for gene, number in exact.items()}
+        found = np.array([exact.get(name, folded.get(name.casefold(), -1)) for name in names], int)
+        if (found < 0).any():
+            raise SitulabError(f"The reference {self.path.name} has no gene {names[int(found.argmin())]!r}.")
+        return found
+
+    def read(self, columns: np.ndarray) -> np.ndarray:
+        """Cells × some genes."""
+        with reading(self.path, "an h5ad file"), h5py.File(self.path) as file:
+            return np.vstack([block.toarray() for block in _blocks(file[self.matrix], columns)]).astype(np.float32)
+
+
+def read_atlas(path: Path, genes: Sequence[str]) -> Atlas:
+    with reading(path, "an h5ad file"), h5py.File(path) as file:
+        shared, counts, matrix = _find_counts(path, file, genes)
+        names = _gene_names(read_elem(file["raw/var" if matrix == "raw/X" else "var"]), genes)
+        totals = [block @ np.ones(len(names)) for block in _blocks(file[matrix], slice(None))]
+    return Atlas(path, matrix, names, shared, counts, np.concatenate(totals))
+
+
+def read_types(path: Path, label_key: str) -> tuple[list[str], np.ndarray]:
+    """The names of a column's types, and each cell's number among them or -1."""
+    with reading(path, "an h5ad file"), h5py.File(path) as file:
+        return _read_types(path, read_elem(file["obs"]), label_key)

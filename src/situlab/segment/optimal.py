@@ -1,7 +1,7 @@
 """Nuclei grown by the distance that suits their cell type."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -57,7 +57,8 @@ class OptimalExpand(Segmenter):
 
     This is the optimal expansion of Marco Salas et al. 2025. Types are learned from the nuclei's own counts,
     and named by their top genes. The background is what lies beyond the search distance of every nucleus, taken
-    over the whole section. A nucleus's radius is that of a disc of its area.
+    over the whole section; or, given domains, in each of them, and a type's distance is then the mean over the
+    domains where it has 5,000 transcripts. A nucleus's radius is that of a disc of its area.
     """
 
     name: ClassVar[str] = "optimal"
@@ -65,6 +66,9 @@ class OptimalExpand(Segmenter):
     fit_uses: ClassVar[tuple[str, ...]] = ("search_um", "n_types", "margin")
 
     nuclei: str | None = nuclei_parameter()
+    domains: str | None = parameter(
+        None, "Domains", "Regions, such as assign-domain-regions, that each have their own background.", role="regions"
+    )
     n_types: int = parameter(6, "Types", "How many cell types to learn.", ge=1, le=30)
     search_um: float = parameter(
         10.0, "Search distance", "Transcripts farther from every nucleus are the background.", ge=2, le=30
@@ -105,20 +109,25 @@ class OptimalExpand(Segmenter):
         profiles = learn_profiles(every, frequency, n_types=self.n_types, smoothing=0.03, seed=0)
         n_types = len(profiles.log_abundance)
 
-        rings = np.zeros((n_types, _FARTHEST_UM + 1, len(genes)), np.int32)
-        nuclear, background = np.zeros((n_types, len(genes))), np.zeros(len(genes))
+        domains = sample[0].given
+        # Domain 0 is what lies in none.
+        n_domains = len(domains.parts) + 1 if domains else 1
+        places: list[np.ndarray] = []
+        nuclear, background = np.zeros((n_types, n_domains, len(genes))), np.zeros((n_domains, len(genes)))
         radii, radius_types = [], []
         for window, own in zip(sample, counts, strict=True):
             points, nuclei, types = window.transcripts, nuclei_of(window), _types(own, profiles)
             labels = grow_nuclei(window, np.full(nuclei.n_cells, self.search_um)).labels
             area, x, y = nuclei.measure(points)
             core = window.core.contains(points.x, points.y)
-            background += np.bincount(points.gene[core & (labels == 0)], minlength=len(genes))
-            rows = np.flatnonzero(core & (labels > 0))
+            loose, rows = np.flatnonzero(core & (labels == 0)), np.flatnonzero(core & (labels > 0))
+            around = domains.at(points.x[loose], points.y[loose]) if domains else np.zeros(len(loose), int)
+            np.add.at(background, (around, points.gene[loose]), 1)
             cell, gene = labels[rows] - 1, points.gene[rows]
-            ring = np.rint(np.hypot(points.x[rows] - x[cell], points.y[rows] - y[cell])).astype(int)
-            np.add.at(rings, (types[cell], ring.clip(max=_FARTHEST_UM), gene), 1)
-            np.add.at(nuclear, (types[cell], gene), nuclei.labels[rows] > 0)
+            domain = (domains.at(x, y) if domains else np.zeros(len(x), int))[cell]
+            ring = np.rint(np.hypot(points.x[rows] - x[cell], points.y[rows] - y[cell])).clip(max=_FARTHEST_UM)
+            places.append(np.column_stack([types[cell], domain, ring, gene]).astype(np.int32))
+            np.add.at(nuclear, (types[cell], domain, gene), nuclei.labels[rows] > 0)
             whole = window.core.contains(x, y)
             radii.append(np.sqrt(area[whole] / np.pi))
             radius_types.append(types[whole])
@@ -127,19 +136,28 @@ class OptimalExpand(Segmenter):
                 f"Only {background.sum():.0f} transcripts lie over {self.search_um:g} µm from every nucleus, too few "
                 "to describe the background. Lower the search distance (--search-um)."
             )
+        of_type, of_domain, of_ring, of_gene = np.vstack(places).T
 
-        def curve(kind: int) -> Turnover | None:
+        def curve_in(kind: int, chosen: np.ndarray) -> Turnover | None:
             own = np.concatenate(radii)[np.concatenate(radius_types) == kind]
-            if rings[kind].sum() < _LEAST_OF_TYPE or not len(own):
+            rows, around = (of_type == kind) & chosen[of_domain], background[chosen].sum(axis=0)
+            if rows.sum() < _LEAST_OF_TYPE or not len(own) or around.sum() < _LEAST_BACKGROUND:
                 return None
-            name = telling_genes(profiles, kind, genes)
+            rings = np.bincount(of_ring[rows] * len(genes) + of_gene[rows], minlength=(_FARTHEST_UM + 1) * len(genes))
             return find_turnover(
-                name,
-                rings[kind],
-                (nuclear[kind], background),
+                telling_genes(profiles, kind, genes),
+                rings.reshape(-1, len(genes)),
+                (nuclear[kind, chosen].sum(axis=0), around),
                 nucleus_radius_um=float(np.median(own)),
                 margin=self.margin,
             )
+
+        def curve(kind: int) -> Turnover | None:
+            """The curves of the whole section, with the mean crossing of the domains if there are any."""
+            whole = curve_in(kind, np.ones(n_domains, bool))
+            parts = [curve_in(kind, np.arange(n_domains) == domain) for domain in range(1, n_domains)]
+            crossings = [part.turnover_um for part in parts if part and part.turnover_um is not None]
+            return replace(whole, turnover_um=float(np.mean(crossings))) if whole and crossings else whole
 
         return Expansions(profiles, [curve(kind) for kind in range(n_types)])
 

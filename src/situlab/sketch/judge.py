@@ -9,6 +9,7 @@ from scipy import sparse
 
 from situlab.model.cells import Cells
 from situlab.model.monitor import Monitor
+from situlab.numerics.agreement import agreement
 from situlab.numerics.communities import find_communities
 from situlab.numerics.expression import Axes, principal_axes
 from situlab.numerics.fastmath import f32
@@ -93,11 +94,9 @@ def projection_difference(logged: sparse.csr_matrix, full: Axes, own: Axes, *, a
 
 def cluster_agreement(points: np.ndarray, labels: np.ndarray, n_labels: int, seed: int, monitor: Monitor) -> float:
     """The ARI between some cells' labels and their own Leiden clusters, aimed at `n_labels`."""
-    from sklearn.metrics import adjusted_rand_score
-
     graph = umap_graph(*nearest_neighbours(points, NEIGHBOURS, seed=seed, report=lambda *_: monitor.check()))
     found = find_communities(graph, "leiden", n_wanted=n_labels, seed=seed, check=monitor.check)[0]
-    return float(adjusted_rand_score(labels[labels >= 0], found[labels >= 0]))
+    return agreement(labels, found)["ari"]
 
 
 def rare_share(labels: np.ndarray, rows: np.ndarray) -> float:

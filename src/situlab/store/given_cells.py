@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from situlab.model.cells import Cells
 from situlab.model.geometry import Grid
 from situlab.model.outlines import Outlines
 from situlab.store.files import BatchWriter, write_table
@@ -19,16 +20,17 @@ _CORNERS = 12
 _BATCH_SIDE_UM = 512
 
 
-def write_given_cells(
-    folder: Path, table: "pd.DataFrame", counts: sparse.csr_matrix, genes: list[str]
-) -> dict[str, Any]:
+def _write_counts(path: Path, counts: sparse.csr_matrix) -> None:
+    parts = (("gene", counts.indices), ("count", counts.data))
+    write_table(path, pa.table({name: pa.LargeListArray.from_arrays(counts.indptr, values) for name, values in parts}))
+
+
+def write_given_cells(folder: Path, table: "pd.DataFrame", cells: Cells) -> dict[str, Any]:
     """Write the files of a `Segmentation`, and return its details. Each cell is drawn as a disc of its `area_um2`."""
     write_table(folder / "cells.arrow", pa.Table.from_pandas(table, preserve_index=False))
-    rows = {
-        name: pa.LargeListArray.from_arrays(counts.indptr, values)
-        for name, values in (("gene", counts.indices), ("count", counts.data))
-    }
-    write_table(folder / "counts.arrow", pa.table(rows))
+    _write_counts(folder / "counts.arrow", cells.counts)
+    if cells.controls:
+        _write_counts(folder / "controls.arrow", cells.controls.counts)
     with BatchWriter(folder / "labels.arrow"):
         pass
     placed, lattice, boxes = table.dropna(subset="x_um"), Grid(_BATCH_SIDE_UM, 0, 0, (0, 0)), []
@@ -43,4 +45,5 @@ def write_given_cells(
                 outline_columns(Outlines.from_sizes(near["label"].to_numpy(), np.full(len(near), _CORNERS), xy))
             )
             boxes.append([*xy.min(axis=0).tolist(), *xy.max(axis=0).tolist()])
-    return {"n_cells": len(table), "n_assigned": 0, "outline_boxes": boxes, "genes": genes}
+    names = {"genes": cells.genes, "controls": cells.controls.names if cells.controls else []}
+    return {"n_cells": len(table), "n_assigned": 0, "outline_boxes": boxes, **names}

@@ -1,5 +1,6 @@
 """Stored results. Each is a folder with `provenance.json` and the files of its kind."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -80,7 +81,13 @@ class Regions(Result):
         if not self.classes:
             return {self.name: self._stored}
         shapes, numbers = shapely.get_parts(self._stored), self.class_numbers[1:]
-        return {name: shapely.union_all(shapes[numbers == number]) for number, name in enumerate(self.classes, 1)}
+        named = {name: shapes[numbers == number] for number, name in enumerate(self.classes, 1)}
+        return {name: some[0] if len(some) == 1 else shapely.union_all(some) for name, some in named.items()}
+
+    @property
+    def digest(self) -> str:
+        """Equal for regions that divide the section alike."""
+        return hashlib.sha256(self._stored.wkb + self.class_numbers.tobytes()).hexdigest()[:16]
 
     @cached_property
     def shape(self) -> "shapely.Geometry":
@@ -96,7 +103,8 @@ class Regions(Result):
         labels, parts = np.zeros(len(x), np.uint16), list(self.parts.values())
         for number in np.argsort(-shapely.area(parts), kind="stable"):
             near = np.flatnonzero(Box(*parts[number].bounds).contains(x, y))
-            labels[near[shapely.contains_xy(parts[number], x[near], y[near])]] = number + 1
+            shapely.prepare(parts[number])
+            labels[near[shapely.intersects_xy(parts[number], x[near], y[near])]] = number + 1
         return labels
 
 
@@ -108,6 +116,15 @@ class Table(Result):
     @cached_property
     def table(self) -> "pd.DataFrame":
         return read_table(self.folder / "table.arrow").to_pandas()
+
+    @cached_property
+    def summary(self) -> "pd.DataFrame | None":
+        """A small table about the whole result, if its method gives one."""
+        return read_table(path).to_pandas() if (path := self.folder / "summary.arrow").exists() else None
+
+    def array(self, name: str) -> np.ndarray:
+        """One of the arrays that its method kept, mapped into memory."""
+        return np.load(self.folder / f"{name}.npy", "r")
 
 
 class Annotation(Table):

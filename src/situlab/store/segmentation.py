@@ -124,12 +124,16 @@ class Segmentation(Result):
         """The cells of a window, keyed by their labels."""
         return Patch.from_keys(self.labels(transcripts), self.outlines(box))
 
+    def given_counts(self, stem: str, n_columns: int) -> sparse.csr_matrix:
+        """The `counts` or the `controls` of cells that came without transcripts."""
+        genes, counts = (column.combine_chunks() for column in read_table(self.folder / f"{stem}.arrow").columns)
+        parts = (counts.values.to_numpy(), genes.values.to_numpy(), genes.offsets.to_numpy())
+        return sparse.csr_matrix(parts, shape=(self.n_cells, n_columns), copy=True)
+
     def counts(self, monitor: Monitor | None = None) -> sparse.csr_matrix:
         """The cells × genes matrix, counted from the transcripts' labels."""
         if self.given:
-            genes, counts = (column.combine_chunks() for column in read_table(self.folder / "counts.arrow").columns)
-            parts = (counts.values.to_numpy(), genes.values.to_numpy(), genes.offsets.to_numpy())
-            return sparse.csr_matrix(parts, shape=(self.n_cells, len(self.genes)), copy=True)
+            return self.given_counts("counts", len(self.genes))
         runs = list(self.transcripts.runs())
 
         def sweep(turn: int, cursor: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> None:

@@ -80,7 +80,7 @@ class StoredTranscripts:
                 parts[name].append(values.take(rows))
         return Transcripts(**{name: np.concatenate(values) for name, values in parts.items()})
 
-    def excluded(self, reason: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def excluded(self, reason: str, columns: Sequence[str] = "xy") -> Iterator[tuple[np.ndarray, ...]]:
         bounds = (self.census.bounds or Box(0, 0, 0, 0)).pad(REGION_UM)
         with pa.OSFile(str(self.folder / "excluded.arrow")) as file:
             reader = pa.ipc.open_file(file)
@@ -88,7 +88,7 @@ class StoredTranscripts:
                 batch = reader.get_batch(number)
                 x, y, why = (batch[name].to_numpy() for name in ("x", "y", "reason"))
                 rows = (why == Reason[reason]) & bounds.contains(x, y)
-                yield x[rows], y[rows]
+                yield tuple(batch[name].to_numpy()[rows] for name in columns)
 
     @cached_property
     def _regions(self) -> np.ndarray:

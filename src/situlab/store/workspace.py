@@ -184,6 +184,11 @@ class Workspace:
     def annotations(self, cells: Segmentation) -> list[Annotation]:
         return [a for a in self.results(Annotation).values() if a.provenance.origin.parents["cells"] == cells.id]
 
+    def cells_under(self, result: Result) -> Segmentation:
+        """The segmentation that an annotation, or a table of genes, is of."""
+        parent = result.provenance.origin.parents["cells"]
+        return next(cells for cells in self.segmentations.values() if cells.id == parent)
+
     def rename_classes(self, name: str, names: Mapping[str, str]) -> None:
         """Give some classes of a result new names, by their present ones. Classes that get one name merge."""
 
@@ -219,7 +224,7 @@ class Workspace:
                 f"other than {NO_PARENT!r}."
             )
         holder = self.results(Result).get(name)
-        if holder and holder.provenance.origin == origin:
+        if holder and holder.provenance.origin.gives(origin):
             return holder
         if holder and not replace:
             raise SitulabError(

@@ -3,7 +3,7 @@
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCompleter, QLineEdit, QListWidget, QListWidgetItem
 
-from situlab.pipeline.cells import cells_of
+from situlab.pipeline.cells import counts_of
 from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, Page, Panel, form, swatch, tip
 
 _NOT_FOR_COLOURING = ("label", "cell_id", "nucleus", "x_um", "y_um", "x_given", "y_given", "sample_number")
@@ -35,7 +35,7 @@ class ColouringPage(Page):
         if matches:
             gene = typed if typed in matches else matches[0]
             self._counter.start(
-                lambda monitor: cells_of(cells, monitor).counts[:, cells.genes.index(gene)].toarray().ravel(),
+                lambda monitor: counts_of(cells, gene, monitor),
                 lambda counts: self.session.paint(gene, counts) if cells is self.session.shown else None,
             )
 

@@ -24,6 +24,7 @@ from qtpy.QtWidgets import (
     QScrollArea,
     QSizePolicy,
     QStyle,
+    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
@@ -39,6 +40,7 @@ from situlab.store.workspace import Workspace
 
 T = TypeVar("T")
 
+TIGHT_TABS = "QTabBar::tab { padding: 3px; margin: 0; min-width: 0 }"
 TIGHT_ROWS = "QListWidget::item { padding: 0; margin: 0; height: 20px }"
 
 
@@ -163,6 +165,33 @@ class Fold(QCollapsible):
         super().expand(False)
         # superqt fixes the height, which would squeeze rows that appear later.
         self.content().setMaximumHeight(10_000)
+
+
+class Tabs(QTabWidget):
+    """Pages by their titles, of which seven fit the dock. Only the page that shows takes up height."""
+
+    def __init__(self, pages: dict[str, QWidget]) -> None:
+        super().__init__()
+        for title, page in pages.items():
+            self.addTab(page, title)
+        if len(pages) > 4:
+            self.tabBar().setStyleSheet(TIGHT_TABS)
+        self.currentChanged.connect(self._fit)
+        self._fit()
+
+    def _fit(self) -> None:
+        for number in range(self.count()):
+            policy = QSizePolicy.Policy.Preferred if number == self.currentIndex() else QSizePolicy.Policy.Ignored
+            self.widget(number).setSizePolicy(policy, policy)
+
+    def hasHeightForWidth(self) -> bool:
+        return True
+
+    def heightForWidth(self, width: int) -> int:
+        page = self.currentWidget()
+        return (
+            max(page.heightForWidth(width - 8), page.minimumSizeHint().height()) + self.tabBar().sizeHint().height() + 8
+        )
 
 
 class Status(QWidget):

@@ -15,6 +15,7 @@ from qtpy.QtWidgets import (
 
 from situlab.model.method import NO_PARENT, Method, Parameter
 from situlab.plugin.widgets.panel import Choice, Fold, PathField, form, text_label, tip
+from situlab.store.results import Regions
 from situlab.store.workspace import Workspace
 
 M = TypeVar("M", bound=Method)
@@ -81,13 +82,14 @@ class ParameterForm(QWidget, Generic[M]):
         return field
 
     def offer(self, work: Workspace) -> None:
-        """List the workspace's segmentations and channels where a parameter names one."""
+        """List the workspace's segmentations, regions and channels where a parameter names one."""
         channels = [channel.name for channel in work.source.image.channels] if work.source.image else []
         for parameter in self._parameters:
             if parameter.role != "value":
-                names = [*work.segmentations, NO_PARENT] if parameter.role == "segmentation" else channels
-                options = dict.fromkeys([parameter.default, *names])
-                self.fields[parameter.name].offer((name or "auto", name) for name in options)
+                names = {"segmentation": [*work.segmentations, NO_PARENT], "regions": list(work.results(Regions))}
+                options = dict.fromkeys([parameter.default, *names.get(parameter.role, channels)])
+                unset = "none" if parameter.role == "regions" else "auto"
+                self.fields[parameter.name].offer((name or unset, name) for name in options)
 
     def method(self, **hidden: Any) -> M:
         def read(field: Any) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from napari.components import ViewerModel
 from napari.layers import Image, Points
-from qtpy.QtWidgets import QFileDialog, QTabWidget
+from qtpy.QtWidgets import QFileDialog
 
 from situlab.model.errors import Misregistered, MissingAnswer, SitulabError
 from situlab.model.geometry import Box
@@ -20,7 +20,7 @@ from situlab.plugin.adoption import gather_layers
 from situlab.plugin.widgets.colouring import ColouringPage
 from situlab.plugin.widgets.genes import GeneList
 from situlab.plugin.widgets.opening import OpenForm
-from situlab.plugin.widgets.panel import Panel, button, row, text_label, tip
+from situlab.plugin.widgets.panel import Panel, Tabs, button, row, text_label, tip
 from situlab.plugin.widgets.regions import RegionsPage
 from situlab.store.workspace import Workspace
 
@@ -45,9 +45,7 @@ class SectionWidget(Panel):
         self.summary = text_label(_WELCOME)
         self.genes, self.colours = GeneList(self.session.transcripts), ColouringPage(self)
         self.regions = RegionsPage(self)
-        self.pages = QTabWidget()
-        for title, page in {"Genes": self.genes, "Cells": self.colours, "Regions": self.regions}.items():
-            self.pages.addTab(page, title)
+        self.pages = Tabs({"Genes": self.genes, "Cells": self.colours, "Regions": self.regions})
         openers = row(
             button("Open folder…", self._pick_folder, "A vendor's folder, a SpatialData store or a workspace."),
             button("Open file…", self._pick_table, "A transcript table or an h5ad file."),

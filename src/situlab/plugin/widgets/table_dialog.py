@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
+from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtWidgets import (
     QDialog,
     QFileDialog,
@@ -32,6 +33,9 @@ class _FrameModel(QAbstractTableModel):
         super().__init__()
         self._table = table.reset_index()
 
+    def name_at(self, row: int) -> Any:
+        return self._table.iat[row, 0]
+
     def rowCount(self, parent: QModelIndex | None = None) -> int:
         return len(self._table)
 
@@ -44,7 +48,7 @@ class _FrameModel(QAbstractTableModel):
         value = self._table.iat[index.row(), index.column()]
         if self._table.dtypes.iloc[index.column()].kind == "f" or value != value:
             return "–" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-        return str(value)
+        return ("yes" if value else "no") if isinstance(value, np.bool_) else str(value)
 
     def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
         wanted = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
@@ -59,6 +63,26 @@ class _FrameModel(QAbstractTableModel):
             self.endResetModel()
 
 
+class FrameView(QTableView):
+    """A sortable table. `chosen` gives the name of the row that is clicked, or reached with the arrow keys."""
+
+    chosen = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__(selectionBehavior=QTableView.SelectionBehavior.SelectRows)
+        self.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        self.setSortingEnabled(True)
+        self.verticalHeader().hide()
+        self.verticalHeader().setDefaultSectionSize(22)
+
+    def show_table(self, table: "pd.DataFrame") -> None:
+        self.setModel(model := _FrameModel(table))
+        self.resizeColumnsToContents()
+        self.selectionModel().currentRowChanged.connect(
+            lambda now: self.chosen.emit(model.name_at(now.row())) if now.isValid() else None
+        )
+
+
 class TableDialog(QDialog):
     """A table under its figure, if it has one, with buttons that save them."""
 
@@ -66,12 +90,8 @@ class TableDialog(QDialog):
         super().__init__(parent, windowTitle=title)
         figure = plot_table(table)
         self.resize(*((1200, 800) if figure and figure.get_figwidth() > 10 else (860, 640)))
-        self.view = QTableView()
-        self.view.setModel(_FrameModel(table))
-        self.view.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
-        self.view.setSortingEnabled(True)
-        self.view.verticalHeader().hide()
-        self.view.resizeColumnsToContents()
+        self.view = FrameView()
+        self.view.show_table(table)
         self.message = text_label("A dash means that it cannot be evaluated.")
         self.table_button = button("Save table…", lambda: self._save("CSV (*.csv)", partial(save_table, table)))
         self.figure_button = button(

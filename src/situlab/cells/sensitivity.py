@@ -1,0 +1,133 @@
+"""How much the steps before clustering matter."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from situlab.cells.cluster import Cluster
+from situlab.model.cells import CellMethod, Cells, Findings, check_duration, patience_parameter
+from situlab.model.errors import Cancelled, SitulabError
+from situlab.model.method import parameter
+from situlab.model.monitor import Monitor
+from situlab.numerics.agreement import agreement, contingency
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Settings = dict[str, Any]
+
+_TOTALS: dict[str, Settings] = {
+    "total 100": {},
+    "total 10": {"total": 10},
+    "total 1,000": {"total": 1000},
+    "median total": {"normalise": "median"},
+    "not normalised": {"normalise": "none"},
+}
+_SWITCHES: dict[str, Settings] = {
+    "no log": {"log": False},
+    "not scaled": {"scale": False},
+    "dispersed genes": {"dispersed": True},
+}
+PAPERS_BEST = "total 100"
+
+# The paper's changes to its best workflow on real data, and a change of seed to judge them by.
+STEPS: dict[str, Settings] = {
+    "another seed": {"seed": 1},
+    **{name: settings for name, settings in _TOTALS.items() if settings},
+    **_SWITCHES,
+    **{f"{n} components": {"n_components": n} for n in (15, 25)},
+    **{f"{k} neighbours": {"n_neighbours": k} for k in (6, 12, 20)},
+    "Leiden": {"algorithm": "leiden"},
+}
+
+
+def paper_workflows() -> Iterator[tuple[str, Settings]]:
+    """The paper's grid for simulated data, each named by how it differs from `Cluster`'s defaults."""
+
+    def choices(steps: dict[str, Settings]) -> list[dict[str, Settings]]:
+        return [{}, *({name: settings} for name, settings in steps.items())]
+
+    switches = [choices({name: settings}) for name, settings in _SWITCHES.items()]
+    starts = [{total: _TOTALS[total]} | a | b | c for total in _TOTALS for a, b, c in product(*switches)]
+    for parts in product(
+        [*starts, {"Pearson residuals": {"normalise": "pearson"}}],
+        choices({f"{n} components": {"n_components": n} for n in (20, 40)}),
+        *(choices({name: STEPS[name]}) for name in ("12 neighbours", "Leiden")),
+    ):
+        steps = {name: settings for part in parts for name, settings in part.items()}
+        yield ", ".join(steps), {name: value for settings in steps.values() for name, value in settings.items()}
+
+
+def seconds_to_cluster(n_cells: int, n_genes: int) -> float:
+    """With a search for the number of clusters."""
+    return n_cells * (1.5e-4 + 2e-7 * min(n_genes, 1000))
+
+
+def clusters_of(cells: Cells, settings: Settings, monitor: Monitor) -> np.ndarray:
+    """Each cell's cluster. A workflow that cannot be run on these cells leaves all in none."""
+    try:
+        return Cluster(**settings).apply(cells, monitor.quiet()).table.iloc[:, 0].cat.codes.to_numpy(np.int64)
+    except Cancelled:
+        raise
+    except SitulabError:
+        return np.full(len(cells), -1)
+
+
+def _kept_company(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For each cell, the Jaccard index of its two clusters."""
+    rows, columns, sizes = contingency(a, b)
+    shared = sizes[np.searchsorted(rows << 32 | columns, a << 32 | b)]
+    return shared / (np.bincount(a)[a] + np.bincount(b)[b] - shared)
+
+
+class Sensitivity(CellMethod):
+    """Change one step of the clustering at a time, and see how far the clusters move.
+
+    Each variant is aimed at the number of clusters that the defaults give, and is compared with those. Another seed
+    shows what chance alone does. A cell's `stability` is the mean overlap of its own cluster with its cluster in
+    each variant, from 0 to 1. Cells outside the sketch have none.
+    """
+
+    name: ClassVar[str] = "sensitivity"
+    title: ClassVar[str] = "One step at a time"
+    column: ClassVar[str] = "stability"
+
+    n_cells: int = parameter(20_000, "Sketch", "The most cells to use, drawn at random.", ge=100, le=20_000_000)
+    resolution: float = parameter(1.0, "Resolution", "That of the defaults' clusters.", advanced=True, ge=0.01, le=50)
+    seed: int = parameter(0, "Seed", "For the sketch.", advanced=True, ge=0, le=1_000_000)
+    wait: bool = patience_parameter()
+
+    def apply(self, cells: Cells, monitor: Monitor) -> Findings:
+        import pandas as pd
+
+        rows = np.sort(np.random.default_rng(self.seed).permutation(Cluster().passing(cells))[: self.n_cells])
+        seconds = (len(STEPS) + 1) * seconds_to_cluster(len(rows), len(cells.genes))
+        check_duration(
+            seconds, f"Clustering {len(rows):,} cells in every way", "Use a sketch (--n-cells)", wait=self.wait
+        )
+        some, measures, overlaps = cells.take(rows), {}, []
+        usual = clusters_of(some, {"resolution": self.resolution}, monitor)
+        if (n_clusters := int(usual.max(initial=-1)) + 1) < 2:
+            raise SitulabError(
+                "These cells form under two clusters, so there is nothing to move. Raise the resolution."
+            )
+        for done, (step, settings) in enumerate(STEPS.items()):
+            monitor.update("Changing one step at a time", done, len(STEPS))
+            other = clusters_of(some, settings | {"n_clusters": min(n_clusters, 500)}, monitor)
+            measures[step] = agreement(usual, other) | {"n_clusters": other.max() + 1}
+            overlaps += [_kept_company(usual, other)] if other.min() >= 0 else []
+        stability, steps = np.full(len(cells), np.nan, np.float32), table_of(measures, "step")
+        stability[rows] = np.mean(overlaps, axis=0)
+        report = [
+            f"Of {len(STEPS)} changes to {n_clusters} clusters of {len(rows):,} cells, “{steps['ari'].idxmin()}” moves "
+            f"them most (ARI {steps['ari'].min():.2f}). Another seed gives {steps['ari'].iloc[0]:.2f}."
+        ]
+        return Findings(pd.DataFrame({self.column: stability}), report, steps)
+
+
+def table_of(rows: dict[str, dict[str, Any]], title: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(title)

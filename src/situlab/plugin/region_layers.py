@@ -1,0 +1,46 @@
+"""The layers that show regions."""
+
+import numpy as np
+import shapely
+
+from situlab.model.geometry import Box, Grid
+from situlab.numerics.palette import class_colours
+from situlab.numerics.region_raster import draw_regions
+from situlab.plugin.colours import class_colormap
+from situlab.plugin.frame import UNITS, pyramid
+from situlab.plugin.layers import LayerData, tag
+from situlab.store.results import Regions
+
+_MOST_PIECES = 300
+_LABEL_PIXEL_UM = 1
+
+
+def region_layers(regions: Regions) -> list[LayerData]:
+    """The regions as labels, and the outlines of their largest pieces, with each name on its largest."""
+    pieces, owners = shapely.get_parts(list(regions.parts.values()), return_index=True)
+    order = np.argsort(-shapely.area(pieces), kind="stable")
+    named = order[np.unique(owners[order], return_index=True)[1]]
+    drawn, titles = np.union1d(named, order[:_MOST_PIECES]), list(regions.parts)
+    box = Box(*shapely.total_bounds(pieces).tolist())
+    colours, width = class_colours(regions) if regions.classes else np.array([[0, 0.8, 1]]), max(box.area**0.5 / 400, 1)
+    rings = shapely.simplify(shapely.get_exterior_ring(pieces[drawn]), width / 2)
+    lines = {"name": regions.name, "shape_type": "path", "edge_color": colours[owners[drawn]], "edge_width": width}
+    words = {"string": {"feature": "name"}, "color": "white", "size": 11}
+    names = {"name": f"{regions.name}: names", "features": {"name": [titles[n] for n in owners[named]]}, "text": words}
+    names |= {"face_color": "transparent", "border_color": "transparent"}
+    data, where = pyramid(Grid.covering(box, _LABEL_PIXEL_UM), np.uint16, lambda grid: draw_regions(regions, grid))
+    fill = {"name": f"{regions.name}: labels", "colormap": class_colormap(colours), "opacity": 0.3}
+    own = {"opacity": 1, "units": UNITS}
+    return [
+        LayerData(data, where | fill | tag("region labels", regions.id), "labels"),
+        LayerData(
+            [shapely.get_coordinates(ring)[:, ::-1] for ring in rings],
+            lines | own | tag("named regions", regions.id),
+            "shapes",
+        ),
+        LayerData(
+            shapely.get_coordinates(shapely.point_on_surface(pieces[named]))[:, ::-1],
+            names | own | tag("named regions", regions.id),
+            "points",
+        ),
+    ]
