@@ -1,6 +1,6 @@
 """Variable genes, domains, imputation and workflows, beside the packages that they follow.
 
-pip install squidpy torch && pip install --no-deps hotspotsc pybanksy tangram-sc
+pip install squidpy torch && pip install --no-deps hotspotsc pybanksy leidenalg tangram-sc
 python benchmarks/downstream.py ../shared/data [moran hotspot domains impute million workflows]
 """
 
@@ -45,7 +45,7 @@ def moran():
         run(data[:3000].copy())
     (wanted, slow), (found, quick) = timed(theirs, data.copy()), timed(situlab.analyse_cells, data, method)
     error = (found.table["morans_i"] - wanted).abs().max()
-    print(f"Moran's I of {data.n_obs:,} cells: {quick:.2f} s, squidpy {slow:.1f} s ({slow / quick:.1f}×); within {error:.1g}")
+    print(f"Moran's I, {data.n_obs:,} cells: {quick:.2f} s, squidpy {slow:.1f} s ({slow / quick:.1f}×) ± {error:.1g}")
 
 
 def hotspot():
@@ -55,7 +55,9 @@ def hotspot():
     for effect in (0.05, 0):
         found = situlab.analyse_cells(data, situlab.VariableGenes(min_effect=effect))
         table = found.table
-        print(f"Least effect {effect}:", *found.report[:2], f"All controls: {table[table.control].iloc[:, 0].mean():.1%}")
+        print(
+            f"Least effect {effect}:", *found.report[:2], f"All controls: {table[table.control].iloc[:, 0].mean():.1%}"
+        )
     print(situlab.analyse_cells(data, situlab.VariableGenes(compare=True)).summary.round(2).iloc[:, :4])
     data.obs["total"] = as_cells(data).totals
     data = data[data.obs["total"] > 0].copy()
@@ -79,12 +81,16 @@ def domains():
             found = situlab.analyse_cells(data, situlab.Domains(n_domains=11, approach=approach, seed=seed))
             data.obs["domain"] = found.table["domain"].array
             scores.append(list(situlab.score_agreement(data, "domain", "region").values())[:4])
-        print(approach, "ARI, VI, NMI, FMI:", np.mean(scores, axis=0).round(3), f"ARI ± {np.std(scores, axis=0)[0]:.3f}")
+        print(
+            approach, "ARI, VI, NMI, FMI:", np.mean(scores, axis=0).round(3), f"ARI ± {np.std(scores, axis=0)[0]:.3f}"
+        )
     cells = as_cells(data)
     scaled, xy = normalise(cells.counts, 100, log=False), cells.xy
     with silence():
         weights = {m: generate_spatial_weights_fixed_nbrs(xy, m, 15, "scaled_gaussian")[0] for m in (0, 1)}
-        theirs = generate_banksy_matrix(anndata.AnnData(scaled), {"w": {"weights": weights}}, [0.8], 1)[1].X
+        # Version 1.3.5 hands this flag to its `center`, without which it does not centre the gradient.
+        given = {"w": {"weights": weights}}
+        theirs = generate_banksy_matrix(anndata.AnnData(scaled), given, [0.8], 1, variance_balance=True)[1].X
     ours = np.hstack(list(surroundings.banksy(scaled, xy, Nearest.find(xy, cells.sample, 30), 0.8)()))
     print(f"BANKSY's matrix is within {np.abs(ours - theirs).max():.1g} of pybanksy's")
 
@@ -100,9 +106,12 @@ def impute():
     for model in ("spage", "anchors", "tangram"):
         found, seconds = timed(situlab.analyse_cells, data, situlab.Impute(reference=REFERENCE, model=model))
         table = found.summary.dropna()
-        foretold = [expected_pcc(table.drop(gene), table.loc[[gene], list(PREDICTORS)].to_numpy())[0][0] for gene in table.index]
+        foretold = [
+            expected_pcc(table.drop(gene), table.loc[[gene], list(PREDICTORS)].to_numpy())[0][0] for gene in table.index
+        ]
         print(
-            f"{model}: {seconds:.0f} s. {found.report[1]} {np.mean(table.pcc > 0.5):.0%} of {len(table)} genes have over 0.5. "
+            f"{model}: {seconds:.0f} s. {found.report[1]} {np.mean(table.pcc > 0.5):.0%} of {len(table)} "
+            "genes have over 0.5. "
             f"A left-out gene's expected PCC has r = {np.corrcoef(foretold, table.pcc)[0, 1]:.2f} with its own, "
             f"and an error of {np.std(foretold - table.pcc):.2f}."
         )
@@ -117,7 +126,7 @@ def impute():
         shares = Mapper(S=sums[:, used], G=ours.toarray()[:, used], **given, random_state=1).train(1000, 0.1)[0]
     mapping = imputation.tangram(atlas.counts, ours, groups, situlab.Monitor(), n_epochs=1000, seed=0)
     alike = imputation.prediction_scores(shares.T @ sums, mapping.predict(atlas.counts.toarray()))["pcc"]
-    print(f"Tangram's predictions correlate with tangram-sc's at {np.nanmedian(alike):.4f}, and {np.nanmin(alike):.4f} at least")
+    print(f"Tangram's predictions correlate with tangram-sc's at {np.nanmin(alike):.4f} or more")
 
 
 def million():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from situlab.numerics.expression import moments
+from situlab.numerics.expression import moments, weighted_sums
 from situlab.numerics.partition import indicator
 from situlab.numerics.spatial_graph import Links
 
@@ -30,7 +30,7 @@ def moran_and_geary(matrix: sparse.csr_matrix, links: Links) -> tuple[Verdict, V
     n, (mean, variance) = matrix.shape[0], moments(matrix)
     s0, s1, s2 = links.total or np.nan, links.squares, float((links.degree**2).sum())
     scatter, products = np.where(variance > 0, variance * (n - 1), np.nan), links.products(matrix)
-    moran = n / s0 * (products - mean * (links.degree @ matrix) + mean**2 * s0) / scatter
+    moran = n / s0 * (products - mean * weighted_sums(matrix, links.degree)[0] + mean**2 * s0) / scatter
     geary = (n - 1) * links.differences(matrix, products) / (2 * s0 * scatter)
     of_moran = (n**2 * s1 - n * s2 + 3 * s0**2) / ((n**2 - 1) * s0**2) - 1 / (n - 1) ** 2
     of_geary = ((2 * s1 + s2) * (n - 1) - 4 * s0**2) / (2 * (n + 1) * s0**2)

@@ -196,12 +196,12 @@ class VariableGenes(CellMethod):
         counts = sparse.hstack([cells.counts, cells.controls.counts], format="csr") if cells.controls else cells.counts
         return _Tissue(counts[rows], cells.totals[rows], cells.xy[rows], cells.sample[rows], self, monitor)
 
-    def _columns(self, statistic: str, verdict: Verdict) -> dict[str, np.ndarray]:
+    def _columns(self, statistic: str, verdict: Verdict, n_genes: int) -> dict[str, np.ndarray]:
         from scipy.stats import false_discovery_control
 
         rank, tested = _ranks(verdict.strength), np.isfinite(verdict.score)
         if verdict.p_value is None:
-            called = verdict.score > 0.25 if statistic == "dispersion" else rank <= tested.sum() / 5
+            called = verdict.score > 0.25 if statistic == "dispersion" else rank <= n_genes / 5
             return {"called": called, "rank": rank, "score": verdict.score}
         fdr = np.full(len(rank), np.nan)
         fdr[tested] = false_discovery_control(verdict.p_value[tested].clip(0, 1))
@@ -217,11 +217,11 @@ class VariableGenes(CellMethod):
         tissue, names = self._tissue(cells, monitor), cells.controls.names if cells.controls else []
         genes = pd.Index([*cells.genes, *names], dtype=object, name="gene")
         control, probes = np.arange(len(genes)) >= len(cells.genes), np.array([bool(_PROBES.search(g)) for g in genes])
-        probes = (probes & control if probes.any() else control) & (tissue.counts.getnnz(axis=0) > 0)
         found = {
-            statistic: pd.DataFrame(self._columns(statistic, tissue.test(statistic)), genes)
+            statistic: pd.DataFrame(self._columns(statistic, tissue.test(statistic), len(cells.genes)), genes)
             for statistic in (STATISTICS if self.compare else dict.fromkeys([self.statistic, "moran"]))
         }
+        probes = (probes & control if probes.any() else control) & found["moran"]["score"].notna().to_numpy()
         own, moran = found[self.statistic], found["moran"]
         table = own.rename(columns={"called": self.column}).assign(morans_i=moran["score"], control=control)
         table["rank"] = moran["rank"] if self.statistic == "hotspot" else own["rank"]

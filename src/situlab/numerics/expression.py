@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from scipy import sparse
 
@@ -23,14 +24,26 @@ def normalise(counts: sparse.csr_matrix, total: float | None, *, log: bool = Tru
     )
 
 
+@numba.njit(cache=True, nogil=True)
+def _weighted_sums(
+    values: np.ndarray, genes: np.ndarray, starts: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    for cell, weight in enumerate(weights):
+        for i in range(starts[cell], starts[cell + 1]):
+            out[genes[i], 0] += weight * values[i]
+            out[genes[i], 1] += weight * values[i] * values[i]
+
+
+def weighted_sums(matrix: sparse.csr_matrix, weights: np.ndarray) -> np.ndarray:
+    """Each gene's sum and sum of squares, with a weight for each cell."""
+    _weighted_sums(matrix.data, matrix.indices, matrix.indptr, weights, sums := np.zeros((matrix.shape[1], 2)))
+    return sums.T
+
+
 def moments(matrix: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's mean and sample variance, which is exactly 0 for a constant gene."""
-    n_cells, n_genes = matrix.shape
-    sums, squares = np.zeros((2, n_genes))
-    for start in range(0, matrix.nnz, _BLOCK_VALUES):
-        genes, values = (part[start : start + _BLOCK_VALUES] for part in (matrix.indices, matrix.data))
-        sums += np.bincount(genes, values, n_genes)
-        squares += np.bincount(genes, values.astype(float) ** 2, n_genes)
+    n_cells = matrix.shape[0]
+    sums, squares = weighted_sums(matrix, np.ones(n_cells))
     scatter = squares - sums**2 / max(n_cells, 1)
     return sums / max(n_cells, 1), np.where(scatter > 1e-10 * squares, scatter, 0) / max(n_cells - 1, 1)
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.spatial import Delaunay, KDTree, QhullError
 
 from situlab.model.errors import SitulabError
+from situlab.numerics.expression import weighted_sums
 from situlab.numerics.partition import members_of
 from situlab.numerics.space import other_neighbours
 
@@ -74,7 +75,7 @@ class Links:
 
     def differences(self, matrix: sparse.csr_matrix, products: np.ndarray | None = None) -> np.ndarray:
         """For each column, the sum over links of the weight times the squared difference of its ends."""
-        return self.degree @ matrix.power(2) - 2 * (self.products(matrix) if products is None else products)
+        return weighted_sums(matrix, self.degree)[1] - 2 * (self.products(matrix) if products is None else products)
 
 
 def spacing(xy: np.ndarray, sample: np.ndarray) -> float:

@@ -174,7 +174,9 @@ class Impute(CellMethod):
     ) -> np.ndarray:
         """The `PREDICTORS` of some of the reference's genes, from their counts there and their predictions."""
         rows = slice(None, None, len(counts) // _VALIDATED_REFERENCE + 1)
-        own, others = (self.values(m, atlas.totals[rows]) for m in (counts[rows], atlas.counts[rows][:, panel].toarray()))
+        own, others = (
+            self.values(m, atlas.totals[rows]) for m in (counts[rows], atlas.counts[rows][:, panel].toarray())
+        )
         spread = np.nanstd(predicted, axis=0) * unit_weights(own.var(axis=0))
         own, others = ((m - m.mean(axis=0)) * unit_weights(m.var(axis=0)) for m in (own, others))
         detected = np.log10((counts > 0).mean(axis=0) + 1e-4)

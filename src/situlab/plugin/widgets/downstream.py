@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCompleter, QLineEdit
+from qtpy.QtWidgets import QCompleter, QHeaderView, QLineEdit
 
 from situlab.cells.domains import Domains
 from situlab.cells.sensitivity import Sensitivity
@@ -121,9 +121,10 @@ class GenesPage(JobPage):
         work, cells = self.session.work, self.session.shown
         kept = next(reversed(gene_tables(work, cells)), None) if work and cells else None
         if kept and kept is not self.kept:
-            titles = {"rank": "rank", VariableGenes.column: "variable", "morans_i": "Moran's I", "fdr": "FDR"}
+            titles = {"rank": "rank", VariableGenes.column: "called", "morans_i": "Moran", "fdr": "FDR"}
             table = kept.table.sort_values("rank").filter(list(titles)).rename(columns=titles)
             self.table.show_table(table)
+            self.table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.kept = kept
         self.table.setVisible(bool(kept))
         self._buttons.setVisible(bool(kept))

@@ -1,0 +1,61 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from helpers import typed_cells
+
+import situlab
+from situlab.plugin import layers
+
+
+@pytest.fixture
+def bench(model, tmp_path):
+    typed_cells(500).write_h5ad(tmp_path / "cells.h5ad")
+    model.open(tmp_path / "cells.h5ad")
+    return model
+
+
+def press(bench, button):
+    button.click()
+    bench.wait()
+
+
+def test_a_row_of_the_sorted_table_paints_its_gene(bench):
+    page = bench.cells.genes
+    press(bench, page.run_button)
+    assert bench.session.painted == page.kept.table["rank"].idxmin()
+    page.table.sortByColumn(3, page.table.horizontalHeader().sortIndicatorOrder().AscendingOrder)
+    page.table.selectRow(0)
+    bench.wait()
+    assert bench.session.painted == page.kept.table["morans_i"].idxmin()
+
+
+def test_domains_show_as_labels_and_polygons_and_are_scored_against_drawn_regions(bench):
+    page, regions = bench.cells.domains, bench.section.regions
+    page.form.fields["n_domains"].setValue(3)
+    press(bench, page.run_button)
+    assert set(np.unique(np.asarray(layers.ours(bench.viewer, "region labels")[0].data))) == {0, 1, 2, 3}
+    regions.draw_button.click()
+    x0, y0, x1, y1 = bench.session.work.section.bounds
+    edges = np.linspace(x0, x1, 4)
+    bench.viewer.layers["drawing"].add_rectangles([[[y0, a], [y1, b]] for a, b in pairwise(edges)])
+    press(bench, regions.keep_button)
+    page.against.choose("drawn")
+    press(bench, page.score_button)
+    scores = situlab.score_agreement(bench.session.work, "domain", "drawn")
+    assert scores["ari"] > 0.7
+    assert f"ARI {scores['ari']:.3f}" in page.scores.text()
+
+
+def test_a_typed_gene_is_shown_as_imputed(bench, tmp_path):
+    typed_cells(300, 80, seed=5).write_h5ad(tmp_path / "atlas.h5ad")
+    page = bench.cells.impute
+    press(bench, page.run_button)
+    assert bench.cells.status.message.text() == "Choose a reference first."
+    page.form.fields["reference"].setText(str(tmp_path / "atlas.h5ad"))
+    press(bench, page.run_button)
+    page.gene.setText("g60")
+    page.gene.returnPressed.emit()
+    bench.wait()
+    assert layers.ours(bench.viewer, "colouring")[0].name == "cells: G60 (imputed)"
+    assert "Expect a PCC" in page.trust.text()
