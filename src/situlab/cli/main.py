@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from situlab.cli import classes, export, quality
+from situlab.cli import classes, export, quality, report
 from situlab.cli.options import (
     DATA_HELP,
     LOCAL,
@@ -43,6 +43,7 @@ app.command("situlab.cli.regions:app", name="regions", help="Import and list a s
 for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
 app.command(export.export)
+app.command(report.report)
 
 
 @app.command

@@ -11,6 +11,7 @@ from situlab.pipeline.cell_table import column_kinds
 from situlab.pipeline.exporting import FORMATS, RANGER_VERSIONS, export_result, formats_for, subject_of, usual_column
 from situlab.pipeline.writers import Report, class_columns
 from situlab.plugin.widgets.panel import Choice, PathField, WorkPanel, button, column, form, text_label, tip
+from situlab.plugin.widgets.report import ReportButton
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 
@@ -41,7 +42,8 @@ class ExportWidget(WorkPanel):
         self._next = column(
             text_label("Run this next. It is also saved in the folder."), self.command, self.copy_button
         )
-        self.stack(self._form, self.about, self.export_button, self.status, self._next)
+        self.report_button = ReportButton(self)
+        self.stack(self._form, self.about, self.export_button, self.report_button, self.status, self._next)
         self.result.currentIndexChanged.connect(self._on_result)
         self.format.currentIndexChanged.connect(self._on_format)
         self.runner.busy_changed.connect(self.export_button.setDisabled)

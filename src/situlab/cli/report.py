@@ -1,0 +1,25 @@
+"""`situlab report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from situlab.cli.options import Work, open_workspace
+from situlab.cli.output import progress
+
+
+def report(
+    work: Work,
+    /,
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The HTML file to write.")],
+    title: Annotated[str | None, Parameter(help="The page's heading. By default the section's name.")] = None,
+    overwrite: Annotated[bool, Parameter(help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write one offline page with the section's quality, its results and their methods."""
+    from situlab.pipeline.report.page import write_report
+
+    with progress() as monitor:
+        path = write_report(open_workspace(work, monitor), output, title=title, overwrite=overwrite, monitor=monitor)
+    print(path)
