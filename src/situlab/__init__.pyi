@@ -24,6 +24,9 @@ from .pipeline.classes import class_table as class_table
 from .pipeline.classes import marker_table as marker_table
 from .pipeline.classes import name_classes as name_classes
 from .pipeline.classes import signature_table as signature_table
+from .pipeline.corrections.doubts import doubtful_cells as doubtful_cells
+from .pipeline.corrections.editor import Corrections as Corrections
+from .pipeline.corrections.editor import unfinished_corrections as unfinished_corrections
 from .pipeline.demo import write_simulation as write_simulation
 from .pipeline.downstream import impute_genes as impute_genes
 from .pipeline.downstream import score_agreement as score_agreement
@@ -37,6 +40,8 @@ from .pipeline.opening import open_section as open_section
 from .pipeline.overlaps import average_map as average_map
 from .pipeline.overlaps import find_overlaps as find_overlaps
 from .pipeline.overlaps import typed_transcripts as typed_transcripts
+from .pipeline.pieces import Pieces as Pieces
+from .pipeline.pieces import detect_regions as detect_regions
 from .pipeline.recipe import Recipe as Recipe
 from .pipeline.recipe import load_recipe as load_recipe
 from .pipeline.recipe import recipe_for as recipe_for
@@ -47,6 +52,7 @@ from .pipeline.regions import add_regions as add_regions
 from .pipeline.regions import import_regions as import_regions
 from .pipeline.regions import region_table as region_table
 from .pipeline.registration import registration_of as registration_of
+from .pipeline.report.page import write_report as write_report
 from .pipeline.running import estimate_cost as estimate_cost
 from .pipeline.running import fit_method as fit_method
 from .pipeline.running import preview_method as preview_method

@@ -1,4 +1,4 @@
-"""The colours of genes and classes."""
+"""The colours of genes, classes and maps of values."""
 
 import colorsys
 
@@ -21,6 +21,7 @@ _DISTINCT = [
     "#c7e68a",
     "#d9a066",
 ]
+_BAD_TO_GOOD = ["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"]
 
 
 def palette(n_colours: int) -> np.ndarray:
@@ -33,3 +34,13 @@ def palette(n_colours: int) -> np.ndarray:
 def class_colours(result: Result) -> np.ndarray:
     """Each class's RGB, which stays when others are renamed or merged."""
     return palette(len(result.first_classes))[np.unique(result.class_numbers[1:], return_index=True)[1]]
+
+
+def value_scale(good: str) -> list[str] | str:
+    """Colours from low to high, red for bad and blue for good; or if the values are neither, a colour map's name."""
+    return _BAD_TO_GOOD[:: 1 if good == "high" else -1] if good else "magma"
+
+
+def support_opacity(support: np.ndarray, high: float) -> np.ndarray:
+    """From 0 to 1, so that a map of values fades where it rests on little."""
+    return np.nan_to_num(support / (0.8 * high or 1)).clip(0, 1)

@@ -8,7 +8,7 @@ from napari.utils.colormaps import Colormap
 
 from situlab.model.geometry import Grid
 from situlab.model.method import Mapper
-from situlab.numerics.palette import class_colours, palette
+from situlab.numerics.palette import class_colours, palette, support_opacity, value_scale
 from situlab.pipeline.mapping import MapPreview
 from situlab.plugin.colours import class_colormap
 from situlab.plugin.frame import placement, pyramid
@@ -16,12 +16,9 @@ from situlab.plugin.layers import LayerData, tag
 from situlab.store.maps import Map
 from situlab.store.workspace import Workspace
 
-_BAD_TO_GOOD = ["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"]
-
 
 def _value_style(good: str, limits: tuple[float, float]) -> dict[str, Any]:
-    """Red where it is bad and blue where it is good, if the values are either."""
-    colours = Colormap(_BAD_TO_GOOD[:: 1 if good == "high" else -1], name=f"{good} is good") if good else "magma"
+    colours = Colormap(value_scale(good), name=f"{good} is good") if good else value_scale(good)
     low, high = limits
     return {"colormap": colours, "contrast_limits": (low, high if high > low else low + 1), "opacity": 0.55}
 
@@ -63,7 +60,7 @@ def _layers(
 
     def paint(grid: Grid) -> np.ndarray:
         rgba = table[(255 * np.nan_to_num((read(grid) - low) / (high - low)).clip(0, 1)).astype(np.uint8)]
-        rgba[..., 3] = 255 * np.nan_to_num(read(grid, support=True) / (0.8 * details["support_high"] or 1)).clip(0, 1)
+        rgba[..., 3] = 255 * support_opacity(read(grid, support=True), details["support_high"])
         return rgba
 
     data, where = place(np.uint8, paint, rgba=True)

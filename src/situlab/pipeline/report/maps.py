@@ -1,0 +1,56 @@
+"""The chapter of maps."""
+
+
+from situlab.numerics.palette import class_colours, support_opacity, value_scale
+from situlab.pipeline.classes import describe_classes
+from situlab.pipeline.registry import MAPPERS
+from situlab.pipeline.report.blocks import Listing, Part, Picture, hex_colours, newest
+from situlab.pipeline.report.scene import Scene, coarse_grid
+from situlab.store.maps import Map
+
+
+def _about(found: Map) -> tuple[str, str]:
+    """Its method's title and summary."""
+    method = MAPPERS.get(name := found.provenance.origin.method)
+    return (method.title, method.summary()) if method else (name, "")
+
+
+def _class_part(scene: Scene, found: Map) -> Part:
+    plot, colours, grid = scene.plot(), class_colours(found), coarse_grid(found.grid.box, found.grid.pixel_um)[0]
+    plot.classes(found.read(grid), grid, colours)
+    table = describe_classes(found.classes, found.counts(), scene.work.transcripts.genes)
+    shares = table["n_transcripts"] / max(len(scene.work.transcripts), 1)
+    rows = [
+        (name, f"{share:.1%}", genes) for (name, genes), share in zip(table["top_genes"].items(), shares, strict=True)
+    ]
+    caption = f"The map “{found.name}”, made without cell borders, in the table's colours. Black has no class."
+    return Part(
+        f"{_about(found)[0]}: {found.name}",
+        pictures=[Picture.of(plot.figure, caption)],
+        tables=[Listing(("Class", "Transcripts", "Marker genes"), rows, (1,), hex_colours(colours))],
+    )
+
+
+def _value_picture(scene: Scene, found: Map) -> Picture:
+    details, (title, summary) = found.provenance.details, _about(found)
+    plot, grid, opacity = scene.plot(), coarse_grid(found.grid.box, found.grid.pixel_um)[0], None
+    words = [f"“{found.name}”.", summary, "Blue is good, and red is bad." * bool(details["good"])]
+    if found.support:
+        opacity = support_opacity(found.read(grid, support=True), details["support_high"])
+        words.append(f"It fades to black where the {found.support} is low.")
+    elif details["good"]:
+        words.append("Black has no value.")
+    scale = value_scale(details["good"])
+    plot.values(found.read(grid), grid, scale, limits=details["limits"], label=title, opacity=opacity)
+    return Picture.of(plot.figure, " ".join(filter(None, words)))
+
+
+def map_parts(scene: Scene) -> list[Part]:
+    stored = scene.work.results(Map)
+    classed, more_classed = newest({name: found for name, found in stored.items() if found.classes})
+    valued, more_valued = newest({name: found for name, found in stored.items() if not found.classes})
+    parts = [_class_part(scene, found) for found in classed.values()] + more_classed
+    if valued:
+        pictures = [_value_picture(scene, found) for found in valued.values()]
+        parts.append(Part("Quality across the tissue", pictures=pictures))
+    return parts + more_valued

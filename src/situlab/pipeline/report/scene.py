@@ -1,0 +1,89 @@
+"""The section at the size of a picture. Only coarse levels are read."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from situlab.export.tissue_plots import UNCLASSED, TissuePlot
+from situlab.model.geometry import Box, Grid
+from situlab.model.monitor import Monitor
+from situlab.numerics.label_raster import draw_labels, sketch_labels
+from situlab.store.density import BINS_UM
+from situlab.store.segmentation import Segmentation
+from situlab.store.workspace import Workspace
+
+_MOST_PIXELS = 1400
+_CELL_PIXELS = 920
+_DISCS_FROM_UM = 3.0
+
+
+def coarse_grid(box: Box, pixel_um: float) -> tuple[Grid, int]:
+    """The grid of the first pyramid level at which a box fits a picture, and that level."""
+    level = max(math.ceil(math.log2(max(box.width, box.height, pixel_um) / pixel_um / _MOST_PIXELS)), 0)
+    return Grid.covering(box, pixel_um * 2**level), level
+
+
+@dataclass
+class Scene:
+    work: Workspace
+    monitor: Monitor
+    _labels: dict[str, tuple[np.ndarray, Grid]] = field(default_factory=dict)
+
+    @cached_property
+    def calibrated(self) -> bool:
+        return all(cells.calibrated for cells in self.work.segmentations.values())
+
+    def plot(self) -> TissuePlot:
+        """An empty picture of the whole section."""
+        self.monitor.check()
+        return TissuePlot(self.work.section.bounds, calibrated=self.calibrated)
+
+    def read_stain(self, box: Box) -> tuple[np.ndarray, Grid] | None:
+        """The first channel, if there is an image."""
+        if not (image := self.work.section.image):
+            return None
+        grid, level = coarse_grid(box, image.pixel_um)
+        return next(iter(image.channels.values())).read(level, *grid.ranges), grid
+
+    @cached_property
+    def stain(self) -> tuple[np.ndarray, Grid] | None:
+        return self.read_stain(self.work.section.bounds)
+
+    @cached_property
+    def density(self) -> tuple[np.ndarray, Grid] | None:
+        """Transcripts per µm², if there are any."""
+        if not (box := self.work.transcripts.census.bounds):
+            return None
+        grid = coarse_grid(box.pad(0.01), BINS_UM[0])[0]
+        return self.work.transcripts.density(grid)[0] / grid.pixel_um**2, grid
+
+    def labels(self, cells: Segmentation) -> tuple[np.ndarray, Grid]:
+        if cells.id not in self._labels:
+            box = self.work.section.bounds
+            grid = Grid.covering(box, max(box.width, box.height / 1.4, 1) / _CELL_PIXELS)
+            if grid.pixel_um < _DISCS_FROM_UM:
+                labels = draw_labels(cells, grid)
+            else:
+                # A cell that is smaller than a pixel may cover no pixel's centre.
+                labels, (x, y) = sketch_labels(cells, grid), (cells.table[name].to_numpy() for name in ("x_um", "y_um"))
+                rows = np.flatnonzero(grid.box.pad(-1e-3 * grid.pixel_um).contains(x, y))
+                labels[grid.locate(x[rows], y[rows])] = rows + 1
+            self._labels[cells.id] = labels, grid
+        return self._labels[cells.id]
+
+    def plot_cells(self, cells: Segmentation, numbers: np.ndarray, colours: np.ndarray) -> TissuePlot:
+        """Cells in the colours of their classes, which `numbers` has from 1. Those with 0 are grey."""
+        plot, (labels, grid) = self.plot(), self.labels(cells)
+        plot.classes(np.append(0, numbers.astype(np.int32) + 1)[labels], grid, np.vstack([UNCLASSED, colours]))
+        return plot
+
+    def backdrop(self) -> TissuePlot:
+        """The tissue in grey, to draw regions on."""
+        plot = self.plot()
+        if shown := self.stain or self.density:
+            plot.grey(*shown, brightness=0.8)
+        elif cells := next(iter(self.work.segmentations.values()), None):
+            plot.classes(np.minimum(self.labels(cells)[0], 1), self.labels(cells)[1], np.full(3, 0.6))
+        return plot

@@ -1,0 +1,112 @@
+"""The chapter that compares the segmentations."""
+
+import numpy as np
+import pandas as pd
+
+from situlab.export.plots import plot_cells
+from situlab.export.tissue_plots import TissuePlot
+from situlab.model.geometry import Box
+from situlab.pipeline.assessing import assessment_of
+from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.figures import plot_table
+from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.report.blocks import Listing, Part, Picture, newest, number
+from situlab.pipeline.report.scene import Scene
+from situlab.pipeline.scoring import format_scores, latest_scores, main_score, verdict
+from situlab.store.segmentation import Segmentation
+
+_CLOSE_UM = 100
+_MOST_DOTS = 60_000
+_MEANINGS = {
+    "Assigned": "Assigned is the share of the usable transcripts that lie in a cell.",
+    "NMP": "NMP (negative marker purity) is 1 if no cell holds genes that its type lacks in the single-cell "
+    "reference, and 0 at chance. Against another donor's cells, even perfect borders score well under 1.",
+    "Exclusivity": "Exclusivity needs no reference: it is 1 if no cell mixes genes that the nuclei keep apart.",
+}
+
+
+def _table(scene: Scene, scores: pd.DataFrame) -> Listing:
+    """The usual columns that say something here, and the size of a typical cell."""
+    columns = {title: cells for title, *cells in zip(*format_scores(scores), strict=True)}
+    for title, name in (("Median transcripts", "n_transcripts"), ("Median area (µm²)", "area_um2")):
+        stored = (cells.table[name].to_pandas() for cells in scene.work.segmentations.values())
+        columns[title] = [number(values.median() if len(values) else np.nan, ",.0f") for values in stored]
+    if not len(scene.work.transcripts):
+        del columns["Assigned"], columns["Median transcripts"]
+    columns = {title: cells for title, cells in columns.items() if title == "Name" or set(cells) != {"–"}}
+    meanings = [words for title, words in _MEANINGS.items() if title in columns]
+    meanings += ["A dash means not evaluated, and never clean."] * any("–" in cells for cells in columns.values())
+    rows = list(zip(*columns.values(), strict=True))
+    return Listing(list(columns), rows, range(1, len(columns)), note=" ".join(meanings))
+
+
+def _busy_place(cells: Segmentation, bounds: Box) -> Box:
+    """The square in which the typical cell lies, by how crowded it is."""
+    xy = cells.positions // _CLOSE_UM
+    keys, inverse, counts = np.unique(xy[:, 0] + 1j * xy[:, 1], return_inverse=True, return_counts=True)
+    corner = _CLOSE_UM * keys[inverse[np.argsort(counts[inverse], kind="stable")[len(xy) // 2]]]
+    x = max(min(corner.real, bounds.x1 - _CLOSE_UM), bounds.x0)
+    y = max(min(corner.imag, bounds.y1 - _CLOSE_UM), bounds.y0)
+    return Box(x, y, x + _CLOSE_UM, y + _CLOSE_UM)
+
+
+def _close_ups(scene: Scene) -> list[Part]:
+    work = scene.work
+    shown, rest = newest({name: cells for name, cells in work.segmentations.items() if cells.n_cells})
+    if not shown:
+        return []
+    box = _busy_place(list(shown.values())[-1], work.section.bounds)
+    stain, points, pictures = scene.read_stain(box), work.transcripts.read(box), []
+    few = slice(None, None, len(points) // _MOST_DOTS + 1)
+    for name, cells in shown.items():
+        scene.monitor.check()
+        plot, inside = TissuePlot(box, inches=3), cells.labels(points)[few] > 0
+        if stain:
+            plot.grey(*stain, brightness=0.85)
+        for rows, colour in ((inside, "#00c8ff"), (~inside, "#ff4fa3")):
+            plot.dots(points.x[few][rows], points.y[few][rows], colour)
+        plot.outlines(cells.outlines(box), "#f5f03d")
+        pictures.append(Picture.of(plot.figure, f"The cells of “{name}”."))
+    text = f"A square of {_CLOSE_UM} µm and of typical density, at x = {box.x0:,.0f} µm and y = {box.y0:,.0f} µm. "
+    text += "Outlines are yellow." + " Transcripts are blue in a cell, and pink in none." * bool(len(points))
+    return [Part("Close up", text=[text], pictures=pictures), *rest]
+
+
+def _sizes(scene: Scene) -> list[Part]:
+    cells = segmentation_named(scene.work, None)
+    if not cells.n_cells:
+        return []
+    table = cell_table(scene.work, cells)
+    # The discs of given cells may have an area only so that they can be drawn.
+    wanted = ["n_transcripts"] if cells.given else ["n_transcripts", "n_genes", "area_um2", "purity"]
+    wanted = wanted if cells.given or len(scene.work.transcripts) else ["area_um2"]
+    figure = plot_cells(table[[name for name in wanted if name in table]])
+    if len(figure.axes) <= 2:
+        row = figure.add_gridspec(1, len(figure.axes))
+        for place, axes in enumerate(figure.axes):
+            axes.set_subplotspec(row[place])
+        figure.set_size_inches(7, 2.6)
+    caption = f"How the cells of “{cells.name}” vary. The highest 0.5% of each measure are left out."
+    return [Part("Sizes", charts=[Picture.of(figure, caption)])]
+
+
+def segmentation_parts(scene: Scene) -> list[Part]:
+    work = scene.work
+    if not work.segmentations:
+        return []
+    if all(cells.given for cells in work.segmentations.values()):
+        text = "The cells came already segmented and without their transcripts, so their borders cannot be scored."
+        return [Part(text=[text]), *_sizes(scene)]
+    scores = latest_scores(work)
+    part = Part(tables=[_table(scene, scores)])
+    if any(assessment_of(work, cells) for cells in work.segmentations.values()):
+        part.verdict = verdict(work)
+    elif len(work.transcripts):
+        part.text.append("These cells have not been scored. The command “situlab score” does that.")
+    if scores[main_score(scores)].notna().any() and (figure := plot_table(scores)):
+        caption = (
+            "Purity against the share of transcripts in cells, with 95% intervals. Up and to the right is better: "
+            "assigning fewer transcripts raises any purity. Squares are the nuclei and the vendor's cells."
+        )
+        part.charts.append(Picture.of(figure, caption))
+    return [part, *_close_ups(scene), *_sizes(scene)]
