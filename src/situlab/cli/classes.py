@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from situlab.cli.options import NOWHERE, Json, LabelKey, Saving, Work, open_workspace
+from situlab.cli.options import NOWHERE, Json, LabelKey, Saving, Work, as_pairs, open_workspace
 from situlab.cli.output import print_json, progress
-from situlab.model.errors import SitulabError
 
 
 def classes(
@@ -21,7 +20,8 @@ def classes(
     rename: Annotated[
         list[str] | None, Parameter(help="OLD=NEW, or for a map, LABEL=NEW. Classes that get one name merge.")
     ] = None,
-    reset: Annotated[bool, Parameter(help="First undo all naming and merging.")] = False,
+    colour: Annotated[list[str] | None, Parameter(help="NAME=#rrggbb, for a class's colour everywhere.")] = None,
+    reset: Annotated[bool, Parameter(help="First undo all naming, merging and colouring.")] = False,
     table: Annotated[Literal["classes", "signatures", "markers"], Parameter(help="What to list.")] = "classes",
     json: Json = False,
     saving: Saving = NOWHERE,
@@ -40,10 +40,10 @@ def classes(
             n: n for n in names
         }
         if rename:
-            pairs = [text.partition("=") for text in rename]
-            if not all(equals for _, equals, _ in pairs):
-                raise SitulabError("Write each new name as OLD=NEW, such as --rename 3=Tumour.")
-            opened.rename_classes(name, {labels.get(old.strip(), old.strip()): new for old, _, new in pairs})
+            pairs = as_pairs(rename, "OLD=NEW, such as --rename 3=Tumour")
+            opened.rename_classes(name, {labels.get(old, old): new for old, new in pairs.items()})
+        if colour:
+            opened.colour_classes(name, as_pairs(colour, "NAME=#rrggbb"))
         if reference or cells or label_key:
             name_classes(opened, name, reference, label_key, cells=cells, monitor=monitor)
         tables: Any = {"classes": class_table, "signatures": signature_table, "markers": marker_table}

@@ -39,7 +39,8 @@ app.command(
 app.command(
     "situlab.cli.sketch:app", name="sketch", help="Choose a few cells that stand for all, or compare the ways to."
 )
-app.command("situlab.cli.regions:app", name="regions", help="Import and list a section's named regions.")
+app.command("situlab.cli.regions:app", name="regions", help="Import, detect, name and exclude regions.")
+app.command("situlab.cli.correct:app", name="correct", help="List doubtful cells, and merge, split or delete some.")
 for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
 app.command(export.export)

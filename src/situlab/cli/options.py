@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -32,6 +33,13 @@ LabelKey = Annotated[str | None, Parameter(help="The reference's column of cell 
 From = Annotated[str | None, Parameter(name="--from", help="The segmentation. By default the newest.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, to standard output.")]
 Replace = Annotated[bool, Parameter(help="Replace a different result that has the same name.")]
+
+
+def as_pairs(texts: Iterable[str], form: str) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(equals for _, equals, _ in pairs):
+        raise SitulabError(f"Write each as {form}.")
+    return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 @Parameter(name="*", group=Group("Input", sort_key=2))
@@ -72,15 +80,13 @@ class Input:
 
     @property
     def options(self) -> OpenOptions:
-        pairs = [text.partition("=") for text in self.column]
-        if not all(equals for _, equals, _ in pairs):
-            raise SitulabError("Write each column as ROLE=NAME, such as --column gene=symbol.")
+        pairs = as_pairs(self.column, "ROLE=NAME, such as --column gene=symbol")
         if self.transform and self.transform.count(",") != 5:
             raise SitulabError("A transform is six numbers with commas between, such as --transform=1,0,0,0,-1,500.")
         return OpenOptions.model_validate(
             {name: getattr(self, name) for name in ("image", "units", "sample_key", "overlay", "alignment")}
             | {"pixel_size_um": self.pixel_size, "trust_alignment": self.trust_alignment or None}
-            | {"columns": {role.strip().lower(): name.strip() for role, _, name in pairs} or None}
+            | {"columns": {role.lower(): name for role, name in pairs.items()} or None}
             | {"transform": self.transform and self.transform.split(",")}
         )
 

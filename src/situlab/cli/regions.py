@@ -1,18 +1,29 @@
 """`situlab regions`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from situlab.cli.options import Json, Replace, Work, open_workspace
+from situlab.cli.options import Json, Replace, Work, as_pairs, method_options, open_workspace
 from situlab.cli.output import print_json, progress
+from situlab.model.errors import SitulabError
+from situlab.model.exclusion import OUTSIDE
+from situlab.pipeline.cell_table import named_regions
+from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.regions import import_regions, region_table
 from situlab.store.workspace import Workspace
 
-app = App(name="regions", help="Import and list a section's named regions.")
+app = App(name="regions", help="Import, detect, name and exclude regions.")
 
 Name = Annotated[str, Parameter(help="The name that the regions are kept under.")]
+Which = Annotated[str | None, Parameter(help="The name of the set of regions. By default the newest.")]
+
+
+def _newest(work: Workspace) -> str:
+    if not (sets := list(named_regions(work))):
+        raise SitulabError("The workspace has no regions. Import or detect some first.")
+    return sets[-1]
 
 
 def _print(work: Workspace, name: str, *, json: bool = False) -> None:
@@ -21,6 +32,7 @@ def _print(work: Workspace, name: str, *, json: bool = False) -> None:
         print_json(table.to_dict("index"))
     else:
         print(table.to_string(float_format="{:.4g}".format))
+        print(f"Excluded: {', '.join(work.exclusion.names) if work.exclusion else 'nothing'}")
 
 
 @app.command(name="import")
@@ -40,9 +52,46 @@ def import_(
     _print(opened, name)
 
 
+def _detect(work: Work, /, *, name: Name = "pieces", replace: Replace = False, method: Any = None) -> None:
+    with progress() as monitor:
+        detect_regions(opened := open_workspace(work, monitor), method, name, replace=replace, monitor=monitor)
+    _print(opened, name)
+
+
+_detect.__annotations__["method"] = method_options(Pieces)
+app.command(_detect, name="detect", help=Pieces.summary())
+
+
 @app.command(name="list")
-def list_(work: Work, /, *, name: Name = "regions", json: Json = False) -> None:
+def list_(work: Work, /, *, name: Which = None, json: Json = False) -> None:
     """List the regions."""
     with progress() as monitor:
         opened = open_workspace(work, monitor)
-    _print(opened, name, json=json)
+    _print(opened, name or _newest(opened), json=json)
+
+
+@app.command
+def rename(
+    work: Work, names: Annotated[list[str], Parameter(help="OLD=NEW, for each.")], /, *, name: Which = None
+) -> None:
+    """Rename regions. Those that get one name become one."""
+    with progress() as monitor:
+        opened = open_workspace(work, monitor)
+    opened.rename_classes(name := name or _newest(opened), as_pairs(names, "OLD=NEW, such as A1=liver"))
+    _print(opened, name)
+
+
+@app.command
+def exclude(
+    work: Work,
+    regions: Annotated[tuple[str, ...], Parameter(help="The regions to leave out. With none, nothing is.")] = (),
+    /,
+    *,
+    name: Which = None,
+    outside: Annotated[bool, Parameter(help="Also leave out all that lies in none of the set's regions.")] = False,
+) -> None:
+    """Say which regions of a set every method and score leaves out from now on."""
+    with progress() as monitor:
+        opened = open_workspace(work, monitor)
+    opened.exclude(name := name or _newest(opened), [*regions, *[OUTSIDE] * outside])
+    _print(opened, name)

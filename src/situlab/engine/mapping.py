@@ -27,7 +27,12 @@ def map_window(plan: Plan[Mapper], window: Window) -> tuple[Raster, Grid]:
     outer, inner = (Grid.covering(box, plan.method.pixel_um) for box in (window.box, window.core))
     values, support = plan.method.apply(window, plan.model, outer)
     core = outer.slices(inner)
-    return Raster(values[core], None if support is None else support[core]), inner
+    values, support = values[core], None if support is None else support[core]
+    if exclusion := plan.section.exclusion:
+        gone = exclusion.contains(*outer.centres(*np.mgrid[core].reshape(2, -1))).reshape(values.shape)
+        values = np.where(gone, np.array(np.nan if values.dtype.kind == "f" else 0, values.dtype), values)
+        support = None if support is None else np.where(gone, np.float32(np.nan), support)
+    return Raster(values, support), inner
 
 
 def count_classes(plan: Plan[Mapper], window: Window, classes: np.ndarray, grid: Grid) -> np.ndarray:

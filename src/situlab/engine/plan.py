@@ -37,6 +37,13 @@ def remembering(window: Window, section_id: str) -> Window:
     return replace(window, memo=memo)
 
 
+def without_excluded(patch: Patch, transcripts: Transcripts, section: Section) -> Patch:
+    """Without the cells whose centre is in an excluded region."""
+    if not section.exclusion or not (gone := section.exclusion.contains(*patch.measure(transcripts)[1:])).any():
+        return patch
+    return patch.keep(~gone)
+
+
 @dataclass(frozen=True)
 class Plan(Generic[M]):
     """A fitted method. A parent is a stored segmentation, or a plan that is computed just where needed.
@@ -52,11 +59,12 @@ class Plan(Generic[M]):
 
     def window(self, core: Box, monitor: Monitor) -> Window:
         box = core.pad(self.method.margin_um(self.model))
-        transcripts = self.section.transcripts.read(box)
+        transcripts = self.section.read(box)
         parents = {
             name: segment_box(parent, box, monitor)[1] if isinstance(parent, Plan) else parent.patch(box, transcripts)
             for name, parent in self.parents.items()
         }
+        parents = {name: without_excluded(patch, transcripts, self.section) for name, patch in parents.items()}
         return Window(self.section, core, box, transcripts, parents, monitor.check)
 
 
@@ -64,7 +72,7 @@ def segment_box(plan: Plan[Segmenter], box: Box, monitor: Monitor) -> tuple[Tran
     """The transcripts within `box` and the cells that reach into it, computed with the method's margin."""
     window = plan.window(box, monitor)
     points = window.transcripts
-    patch = plan.method.apply(window, plan.model).crop(box, points)
+    patch = without_excluded(plan.method.apply(window, plan.model), points, plan.section).crop(box, points)
     return points.take(box.contains(points.x, points.y)), patch
 
 

@@ -32,14 +32,20 @@ def _segment_tile(plan: Plan[Segmenter], box: Box, monitor: Monitor) -> dict[str
     outlines = patch.outlines
     arrays = {_CELL + name: values for name, values in cells.items()}
     arrays |= {"ring_label": outlines.label, "ring_offsets": outlines.offsets, "ring_xy": outlines.xy}
+    labels, confidence, arrays["n_excluded"] = patch.labels, patch.confidence, np.array(0)
+    if plan.section.exclusion:  # Labels are stored for every transcript.
+        seen, points = points.row, plan.section.transcripts.read(box)
+        labels, places = np.zeros(len(points), labels.dtype), np.searchsorted(points.row, seen)
+        labels[places], arrays["n_excluded"] = patch.labels, np.array(len(points) - len(seen))
+        confidence = None if confidence is None else np.bincount(places, confidence, len(points))
     if len(points):
         rows, columns = Grid(BLOCK_UM, 0, 0, (0, 0)).locate(points.x, points.y)
         cuts = [0, *np.flatnonzero((np.diff(rows) != 0) | (np.diff(columns) != 0)) + 1, len(points)]
         for start, stop in pairwise(cuts):
             block = f"{columns[start]}_{rows[start]}"
-            arrays[f"label.{block}"] = patch.labels[start:stop].astype(np.uint32)
-            if patch.confidence is not None:
-                arrays[f"confidence.{block}"] = patch.confidence[start:stop].astype(np.float16)
+            arrays[f"label.{block}"] = labels[start:stop].astype(np.uint32)
+            if confidence is not None:
+                arrays[f"confidence.{block}"] = confidence[start:stop].astype(np.float16)
     return arrays
 
 
@@ -124,11 +130,12 @@ def write_segmentation(
     cells, labels, owned = _unite_cells(tiles, stable_keys=plan.method.stable_keys)
     sizes = _write_labels(folder / "labels.arrow", plan, tiling, dict(zip(tiles, labels, strict=True)), monitor)
 
-    boxes = []
+    boxes, n_excluded = [], 0
     with BatchWriter(folder / "outlines.arrow") as writer:
         for tile, label, own in zip(tiles, labels, owned, strict=True):
             with np.load(tile.file) as arrays:
                 outlines = Outlines(arrays["ring_label"], arrays["ring_offsets"], arrays["ring_xy"])
+                n_excluded += int(arrays.get("n_excluded", 0))
             outlines = outlines.relabel((label * own)[outlines.label - 1])
             if len(outlines):
                 writer.write(outline_columns(outlines))
@@ -139,6 +146,7 @@ def write_segmentation(
     return {
         "n_cells": len(sizes),
         "n_assigned": int(sizes.sum()),
+        "n_excluded": n_excluded,
         "outline_boxes": boxes,
         "report": plan.method.report(plan.model),
     }

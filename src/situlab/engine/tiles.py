@@ -43,14 +43,17 @@ class Tiling:
 
 
 def sample_boxes(section: Section) -> list[Box]:
-    """Every occupied block, in a fixed random order that favours blocks by their number of transcripts.
+    """Every occupied block whose middle is not excluded, in a fixed random order.
 
-    A block's draw depends on its own position alone, so a stray block does not reshuffle the others.
+    It favours blocks by their number of transcripts. A block's draw depends on its own position alone, so a stray
+    block does not reshuffle the others.
     """
     blocks, weights = section.transcripts.blocks, section.transcripts.block_sizes
     if not len(blocks):
         blocks = blocks_in(section.bounds)
         weights = np.ones(len(blocks))
+    if section.exclusion and (kept := ~section.exclusion.contains(*((blocks + 0.5) * BLOCK_UM).T)).any():
+        blocks, weights = blocks[kept], weights[kept]
     mixed = ((blocks[:, 0] << 32) + blocks[:, 1] + 1).astype(np.uint64)
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         mixed *= np.uint64(multiplier)

@@ -35,6 +35,7 @@ class Cells:
     `xy` is in any one unit, and NaN for a cell with no position. `sample` numbers the samples from 0; cells of two
     are never neighbours. `notes` says how the input was read. `controls` has the counts of the control probes, and
     `labels` the classes of a column, from 0 or else -1; the pipeline gives each only to a method that asks for it.
+    `excluded` marks the cells in excluded regions, if there are any.
     """
 
     counts: "sparse.csr_matrix"
@@ -44,6 +45,7 @@ class Cells:
     notes: tuple[str, ...] = ()
     controls: "Controls | None" = None
     labels: np.ndarray | None = None
+    excluded: np.ndarray | None = None
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -81,7 +83,7 @@ class Findings:
     """`table` has a row for each cell. Its first column is the result, and the others' names start with its name.
 
     A method on genes gives a row for each gene instead, under its name. `summary` is a small table about the whole
-    result, and `arrays` hold what is needed to use it later.
+    result, and `arrays` hold what is needed to use it later; one with two axes has a row for each cell.
     """
 
     table: "pd.DataFrame"

@@ -6,17 +6,22 @@ from typing import Any, Literal
 from situlab.model.source import Record
 
 Kind = Literal["segmentation", "map", "annotation", "regions", "table"]
+# The methods of results that come with the data, and of those that a person makes. No exclusion bears on either.
+GIVEN = ("vendor", "given")
+BY_HAND = ("drawn", "imported", "detected", "outlined", "corrected")
 
 
 class Origin(Record):
     """All that decides a result within its section. `parents` maps a role to a result's id, and
-    `files` has the size and date of each outside file that was read.
+    `files` has the size and date of each outside file that was read. `excluded` tells which part of the section was
+    left out, if any.
     """
 
     method: str
     parameters: dict[str, Any] = {}
     parents: dict[str, str] = {}
     files: tuple[str, ...] = ()
+    excluded: str | None = None
 
     def gives(self, other: "Origin") -> bool:
         """Whether both give one result. A parameter that is newer than a stored result is off by default."""

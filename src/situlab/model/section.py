@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from situlab.model.exclusion import Exclusion
 from situlab.model.geometry import Affine, Box, Grid
 
 
@@ -127,3 +128,9 @@ class Section:
     image: Image | None
     transcripts: TranscriptIndex
     transform: Affine | None = None
+    exclusion: Exclusion | None = None
+
+    def read(self, box: Box) -> Transcripts:
+        """The transcripts within `box` that are not in an excluded region."""
+        points = self.transcripts.read(box)
+        return points.take(~self.exclusion.contains(points.x, points.y)) if self.exclusion else points

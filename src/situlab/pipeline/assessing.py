@@ -45,9 +45,8 @@ def _unassigned_by_group(cells: Segmentation) -> np.ndarray:
     total = np.zeros(N_GROUPS)
     for run in cells.transcripts.runs():
         loose, batches = gather(cells.label_batches(run), "label", np.uint32) == 0, cells.transcripts.batches(run)
-        total += np.bincount(
-            groups_at(*(gather(batches, axis, np.float32)[loose] for axis in "xy")), minlength=N_GROUPS
-        )
+        x, y = (gather(batches, axis, np.float32)[loose] for axis in "xy")
+        total += np.bincount(groups_at(x, y), ~cells.exclusion.contains(x, y) if cells.exclusion else None, N_GROUPS)
     return total
 
 
@@ -56,7 +55,7 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
     reference = standards.reference
 
     def build(folder: Path, _: Path) -> dict[str, Any]:
-        judge, kinds, counts = standards.judge, standards.types, cells.counts(standards.monitor)
+        judge, kinds, counts = standards.judge, standards.types, cells.kept_counts(standards.monitor)
         standards.monitor.update(f"Scoring {cells.name}")
         columns, lacking, types = {"n_genes": np.diff(counts.indptr)}, [], None
         if kinds:
@@ -72,7 +71,9 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
             }
             lacking = [np.flatnonzero(row).tolist() for row in misplaced]
         write_table(folder / "table.arrow", pa.table(columns))
-        groups = groups_at(*(cells.table[name].to_numpy() for name in ("x_um", "y_um")))
+        groups, kept = groups_at(*(cells.table[name].to_numpy() for name in ("x_um", "y_um"))), cells.kept
+        if not kept.all():
+            counts, groups, types = counts[kept], groups[kept], None if types is None else types[kept]
         replicates = judge.assess(counts, groups, _unassigned_by_group(cells), types=types)
         ncp = np.nan
         if reference and reference.together is not None:
@@ -84,7 +85,7 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
         }
         return {
             "replicates": {name: values.tolist() for name, values in replicates.items()},
-            "figures": figures | size_summary(cells.table["n_transcripts"].to_numpy(), columns["n_genes"]),
+            "figures": figures | size_summary(cells.table["n_transcripts"].to_numpy()[kept], columns["n_genes"][kept]),
             "lacking": lacking,
             "negative_rule": purity.RULE if reference else "learned from the nuclei",
         }
@@ -98,8 +99,8 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
 
 
 def assessment_of(work: Workspace, cells: Segmentation) -> Annotation | None:
-    """A segmentation's last assessment, if it has one."""
-    return next((a for a in work.annotations(cells) if a.provenance.origin.method == _METHOD), None)
+    """A segmentation's last assessment, if it has one with today's exclusions."""
+    return next((a for a in work.annotations(cells) if a.provenance.origin.method == _METHOD and a.current), None)
 
 
 def replicates_of(assessment: Annotation) -> Replicates:

@@ -1,21 +1,47 @@
 """All that a workspace knows about each cell of a segmentation."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
-from situlab.store.results import Annotation, Table
+import numpy as np
+
+from situlab.store.results import Annotation, Regions, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
 
+EXCLUDED = "in_excluded_region"
+
+
+def named_regions(work: Workspace, taken: Collection[str] = ()) -> dict[str, Regions]:
+    """The user's sets of regions, by the name of the column that each gives, which is none of those `taken`."""
+    sets = {name: kept for name, kept in work.results(Regions).items() if not kept.provenance.origin.parents}
+    return {f"{name} (regions)" if name in taken else name: kept for name, kept in sets.items()}
+
+
+def region_columns(work: Workspace, x: np.ndarray, y: np.ndarray, taken: Collection[str]) -> dict[str, Any]:
+    """For some places: their region in each set, and if anything is excluded, whether they are."""
+    import pandas as pd
+
+    columns: dict[str, Any] = {
+        name: pd.Categorical.from_codes(regions.at(x, y).astype(int) - 1, pd.Index(regions.classes, dtype=object))
+        for name, regions in named_regions(work, taken).items()
+    }
+    return columns | ({EXCLUDED: exclusion.contains(x, y)} if (exclusion := work.exclusion) else {})
+
+
+def added_columns(work: Workspace, cells: Segmentation) -> dict[str, Any]:
+    """The regions that the cells' centres lie in, and then the columns of their annotations."""
+    found = {name: column for kept in work.annotations(cells) for name, column in kept.columns.items()}
+    x, y = (cells.table[name].to_numpy() for name in ("x_um", "y_um"))
+    return region_columns(work, x, y, [*cells.table.column_names, *found]) | found
+
 
 def cell_table(work: Workspace, cells: Segmentation) -> "pd.DataFrame":
-    """A row for each cell, in label order: the segmentation's own columns, then those of its annotations."""
-    table = cells.table.to_pandas()
-    for annotation in work.annotations(cells):
-        table[list(annotation.table)] = annotation.columns
-    return table
+    """A row for each cell, in label order: the segmentation's own columns, then the `added_columns`."""
+    return cells.table.to_pandas().assign(**added_columns(work, cells))
 
 
 def gene_tables(work: Workspace, cells: Segmentation) -> list[Table]:
@@ -27,4 +53,5 @@ def gene_tables(work: Workspace, cells: Segmentation) -> list[Table]:
 def column_kinds(work: Workspace, cells: Segmentation) -> dict[str, str]:
     """The columns of `cell_table`, each with NumPy's letter for its kind, without making the table."""
     tables = [cells.table.slice(0, 0).to_pandas(), *(annotation.table for annotation in work.annotations(cells))]
-    return {name: dtype.kind for table in tables for name, dtype in table.dtypes.items()}
+    kinds = {name: dtype.kind for table in tables for name, dtype in table.dtypes.items()}
+    return dict.fromkeys(named_regions(work, kinds), "O") | ({EXCLUDED: "b"} if work.exclusion else {}) | kinds

@@ -38,12 +38,12 @@ if TYPE_CHECKING:
 _MOST_CLASSES = 1000
 
 
-@cached(LRUCache(1), lambda cells, _monitor: cells.id, threading.Lock())
+@cached(LRUCache(1), lambda cells, _monitor: (cells.id, cells.exclusion and cells.exclusion.digest), threading.Lock())
 def cells_of(cells: Segmentation, monitor: Monitor) -> Cells:
     """The last is kept, with its components, for the next method."""
-    table = cells.table
+    table, kept = cells.table, cells.kept
     sample = table["sample_number"].to_numpy() if cells.given else np.zeros(cells.n_cells, np.int64)
-    return Cells(cells.counts(monitor), cells.genes, cells.positions, sample)
+    return Cells(cells.counts(monitor), cells.genes, cells.positions, sample, excluded=None if kept.all() else ~kept)
 
 
 def controls_of(cells: Segmentation, monitor: Monitor) -> Controls | None:
@@ -84,8 +84,28 @@ def classes_in(table: "pd.DataFrame", column: str) -> np.ndarray:
     return labels
 
 
+def _spread(found: Findings, rows: np.ndarray, n_cells: int) -> Findings:
+    """The findings of some cells as those of all. The others have no value, and zeros in each 2D array."""
+    table, arrays = found.table.set_axis(rows).reindex(range(n_cells)), dict(found.arrays)
+    for name in found.table.select_dtypes(bool):
+        table[name] = table[name].eq(True)
+    for name, values in found.arrays.items():
+        if values.ndim == 2:
+            arrays[name] = np.zeros((n_cells, values.shape[1]), values.dtype)
+            arrays[name][rows] = values
+    return changed(found, table=table, arrays=arrays)
+
+
 def find(method: CellMethod, cells: Cells, monitor: Monitor) -> Findings:
-    """Apply a method, after the sketch that it asks for, if any."""
+    """Apply a method to the cells that are not excluded, after the sketch that it asks for, if any."""
+    if cells.excluded is not None and not isinstance(method, Sampler):
+        if not len(rows := np.flatnonzero(~cells.excluded)):
+            raise SitulabError("Every cell is in an excluded region. Exclude fewer.")
+        found = find(method, cells.take(rows), monitor)
+        found = changed(
+            found, report=[*found.report, f"{cells.excluded.sum():,} cells in excluded regions are left out."]
+        )
+        return found if method.on_genes else _spread(found, rows, len(cells))
     if isinstance(method, Cluster) and (fraction := method.fraction(len(cells))) < 1:
         rows, sketch = method.passing(cells), np.zeros(len(cells), bool)
         sampler = SAMPLERS[method.sampler](fraction=fraction, seed=method.seed, min_counts=method.min_counts)

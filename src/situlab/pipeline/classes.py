@@ -32,7 +32,8 @@ _TOP_GENES = 7
 
 
 def _classed_cells(work: Workspace, result: Annotation, monitor: Monitor) -> tuple[Cells, "pd.Categorical"]:
-    return cells_of(work.cells_under(result), monitor), result.columns.iloc[:, 0].array
+    owner = work.cells_under(result)
+    return cells_of(owner, monitor), result.columns.iloc[:, 0].where(owner.kept).array
 
 
 def class_counts(work: Workspace, name: str, monitor: Monitor) -> tuple[np.ndarray, list[str]]:
@@ -89,7 +90,7 @@ def _sample(work: Workspace, monitor: Monitor) -> Iterator[Transcripts]:
     n_seen = 0
     for box in sample_boxes(work.section):
         monitor.update("Placing the classes in cells", n_seen, min(_SAMPLE_TRANSCRIPTS, len(work.transcripts)))
-        yield (points := work.transcripts.read(box))
+        yield (points := work.section.read(box))
         if (n_seen := n_seen + len(points)) >= _SAMPLE_TRANSCRIPTS:
             return
 
@@ -107,7 +108,7 @@ def class_table(
     monitor, result = monitor or Monitor(), work[name]
     table = describe_classes(result.classes, *class_counts(work, name, monitor))
     if isinstance(result, Annotation):
-        table.insert(1, "n_cells", result.columns.iloc[:, 0].value_counts(sort=False).to_numpy())
+        table.insert(1, "n_cells", _classed_cells(work, result, monitor)[1].value_counts().to_numpy())
     if not isinstance(result, Map) or not (nuclei := nuclei_of(work)):
         return table
     whole = segmentation_named(work, cells)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import tifffile
 
 from situlab.store.files import atomic, locked
-from situlab.store.workspace import ReferenceFile
+from situlab.store.manifest import ReferenceFile
 
 DEMO = "demo"
 # Workspaces point at the demo's files, so a simulation that changes must go to a new folder.

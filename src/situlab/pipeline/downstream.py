@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from situlab.cells.imputation import Mapping
 from situlab.model.cells import Findings
 from situlab.model.errors import SitulabError
@@ -24,10 +26,11 @@ def score_agreement(
 ) -> dict[str, float]:
     """The ARI, VI, NMI and FMI of a column's classes with another column's, or with a workspace's named regions.
 
-    Cells that lack a class on either side, or lie in no region, are left out; `n_cells` counts the rest.
+    Cells that are excluded, lack a class on either side or lie in no region are left out; `n_cells` counts the rest.
     """
-    table = cell_table(source, segmentation_named(source, cells)) if isinstance(source, Workspace) else source.obs
-    own = classes_in(table, column)
+    owner = segmentation_named(source, cells) if isinstance(source, Workspace) else None
+    table = cell_table(source, owner) if owner else source.obs  # type: ignore[union-attr]
+    own = np.where(~owner.kept if owner else False, -1, classes_in(table, column))
     if isinstance(source, Workspace) and against not in table and against in source.results(Regions):
         other = source.get(against, Regions).at(table["x_um"].to_numpy(), table["y_um"].to_numpy()).astype(int) - 1
     else:

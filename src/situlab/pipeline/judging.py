@@ -20,8 +20,9 @@ from situlab.quality.coexpression import learn_exclusive_pairs
 from situlab.quality.judge import Judge
 from situlab.segment.bins import Bins
 from situlab.segment.mixture.profiles import learn_profiles, telling_genes
+from situlab.store.manifest import ReferenceFile
 from situlab.store.segmentation import Segmentation
-from situlab.store.workspace import ReferenceFile, Workspace
+from situlab.store.workspace import Workspace
 
 _CHANCE_TRANSCRIPTS = 3_000_000
 _MOST_NUCLEI = 50_000
@@ -60,7 +61,7 @@ def nuclei_of(work: Workspace) -> Segmentation | None:
 
 
 def _chance_level(work: Workspace, reference: Reference, monitor: Monitor) -> float:
-    plan: Plan[Segmenter] = fit_plan(work.section, Bins(), {}, section_id=work.id, monitor=monitor)
+    plan: Plan[Segmenter] = fit_plan(work.section, Bins(), {}, section_id=work.scope, monitor=monitor)
     blocks, n_seen = [], 0
     for box in sample_boxes(work.section):
         monitor.update("Finding the chance level")
@@ -97,7 +98,10 @@ class Standards:
 
     @cached_property
     def _nuclear_counts(self) -> sparse.csr_matrix | None:
-        return self.nuclei.counts(self.monitor)[:: self.nuclei.n_cells // _MOST_NUCLEI + 1] if self.nuclei else None
+        if not self.nuclei:
+            return None
+        rows = np.flatnonzero(self.nuclei.kept)
+        return self.nuclei.counts(self.monitor)[rows[:: len(rows) // _MOST_NUCLEI + 1]]
 
     @cached_property
     def judge(self) -> Judge:

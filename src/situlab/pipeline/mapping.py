@@ -41,7 +41,7 @@ def segmentation_named(work: Workspace, name: str | None) -> Segmentation:
 def _source_key(work: Workspace, method: Ssam, _monitor: Monitor) -> tuple:
     with reading(method.reference or work.path, "a reference"):
         source = (method.reference, method.file_stamps(), method.cells, method.label_key)
-    return work.id, source, work.manifest.model_dump_json() if method.cells != NO_PARENT else None
+    return work.scope, source, work.manifest.model_dump_json() if method.cells != NO_PARENT else None
 
 
 @cached(LRUCache(8), _source_key, threading.Lock())
@@ -75,7 +75,7 @@ def _prepare(work: Workspace, method: Mapper, monitor: Monitor) -> tuple[dict[st
 
 def plan_map(work: Workspace, method: Mapper, monitor: Monitor) -> Plan[Mapper]:
     parents, given, _ = _prepare(work, method, monitor)
-    return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
+    return fit_plan(work.section, method, parents, section_id=work.scope, monitor=monitor, given=given)
 
 
 def run_map(
@@ -96,7 +96,7 @@ def run_map(
     parents, given, origin = _prepare(work, method, monitor)
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
-        plan = fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
+        plan = fit_plan(work.section, method, parents, section_id=work.scope, monitor=monitor, given=given)
         return write_map(plan, folder, scratch, compute=compute, monitor=monitor)
 
     if name is not None or not isinstance(method, SmoothMap):
@@ -123,7 +123,7 @@ def preview_map(work: Workspace, method: Mapper, box: Box, *, monitor: Monitor |
     monitor = monitor or Monitor()
     plan = plan_map(work, method, monitor)
     monitor.update("Previewing")
-    window = remembering(plan.window(box, monitor), work.id)
+    window = remembering(plan.window(box, monitor), work.scope)
     (values, support), grid = map_window(plan, window)
     classes = method.classes(plan.model)
     counts = count_classes(plan, window, values, grid)[1:] if classes else None
@@ -131,9 +131,9 @@ def preview_map(work: Workspace, method: Mapper, box: Box, *, monitor: Monitor |
 
 
 def stored_map(work: Workspace, method: str, cells: Segmentation | None) -> Map | None:
-    """The newest map by a method: of these cells, or of the section itself."""
+    """The newest map by a method, with today's exclusions: of these cells, or of the section itself."""
     for found in reversed(work.results(Map).values()):
         origin = found.provenance.origin
-        if origin.method == method and origin.parents.get("cells") in (None, cells and cells.id):
+        if origin.method == method and origin.parents.get("cells") in (None, cells and cells.id) and found.current:
             return found
     return None

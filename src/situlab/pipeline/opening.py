@@ -11,6 +11,7 @@ import platformdirs
 from situlab.engine.schedule import Compute
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
+from situlab.model.results import GIVEN
 from situlab.model.section import Image
 from situlab.model.source import OpenOptions, Source
 from situlab.pipeline.demo import DEMO, demo_reference, write_demo
@@ -22,10 +23,10 @@ from situlab.store.files import remove
 from situlab.store.fingerprint import stamp
 from situlab.store.images import open_image
 from situlab.store.indexing import build_index
+from situlab.store.manifest import Manifest
 from situlab.store.results import Result
-from situlab.store.workspace import Manifest, Workspace, is_workspace
+from situlab.store.workspace import Workspace, is_workspace
 
-_GIVEN = ("vendor", "given")
 _NO_OPTIONS = (
     "{} is a workspace already, so it takes no other workspace, image, pixel size, units, columns or transform. "
     "Name the data itself to change those."
@@ -126,7 +127,7 @@ def _clear(path: Path, *, keep_folder: bool) -> None:
 
 def _is_stopgap(work: Workspace, source: Source) -> bool:
     """Whether a workspace only showed that these very files are misplaced, so that a mend may take its place."""
-    made = [result for result in work.results(Result).values() if result.provenance.origin.method not in _GIVEN]
+    made = [result for result in work.results(Result).values() if result.provenance.origin.method not in GIVEN]
     if made or source.files() != work.source.files() or _geometry(source) == _geometry(work.source):
         return False
     found = registration_of(work)

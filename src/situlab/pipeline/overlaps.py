@@ -95,7 +95,7 @@ def find_overlaps(
         raise SitulabError(f"{name!r} is not a coherence map. Make one with `situlab map coherence`.")
 
     def build(folder: Path, _: Path) -> dict[str, Any]:
-        sample = (work.transcripts.read(box) for box in sample_boxes(work.section)[:24])
+        sample = (work.section.read(box) for box in sample_boxes(work.section)[:24])
         densities = np.concatenate([coherence.at(points.x, points.y, support=True) for points in sample])
         least, parts = min(_DENSE, float(np.median(np.nan_to_num(densities)))), []
         for done, square in enumerate(squares := list(coherence.squares())):
@@ -127,7 +127,7 @@ def find_overlaps(
 
 
 def _learn_types(work: Workspace, monitor: Monitor) -> TypeMeans:
-    plan: Plan[Segmenter] = fit_plan(work.section, Bins(), {}, section_id=work.id, monitor=monitor)
+    plan: Plan[Segmenter] = fit_plan(work.section, Bins(), {}, section_id=work.scope, monitor=monitor)
     genes, windows = work.transcripts.genes, (segment_box(plan, box, monitor) for box in sample_boxes(work.section))
     counts = sparse.csr_array(sparse.vstack([bins.counts(points, len(genes)) for points, bins in islice(windows, 24)]))
     totals = counts.sum(axis=0) + 0.5
@@ -147,6 +147,6 @@ def typed_transcripts(
     """
     loaded = load_reference(work)
     types = loaded[1] if loaded else _learn_types(work, monitor or Monitor())
-    around = work.transcripts.read(box.pad(5))
+    around = work.section.read(box.pad(5))
     inside = box.contains(around.x, around.y)
     return around.take(inside), type_in_3d(around, types, len(work.transcripts.genes))[inside], types.types

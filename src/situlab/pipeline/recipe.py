@@ -27,8 +27,9 @@ from situlab.pipeline.scoring import score_segmentations
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.assign import Assign
 from situlab.store.files import write_text
+from situlab.store.manifest import ReferenceFile
 from situlab.store.segmentation import Segmentation
-from situlab.store.workspace import ReferenceFile, Workspace
+from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,6 +10,7 @@ import numpy as np
 import shapely
 
 from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.exclusion import OUTSIDE
 from situlab.model.geometry import Affine
 from situlab.model.results import Origin
 from situlab.readers.regions import read_regions
@@ -39,8 +40,8 @@ def keep_regions(work: Workspace, name: str, shapes: Mapping[str, Any], origin: 
         raise SitulabError(
             f"There are {len(shapes):,} regions, and the limit is {MOST_REGIONS:,}. Import cells with `segment import`."
         )
-    if not all(title.strip() and title.isprintable() for title in shapes):
-        raise SitulabError("A region needs a name, on one line.")
+    if not all(title.strip() and title.isprintable() and title != OUTSIDE for title in shapes):
+        raise SitulabError(f"A region needs a name, on one line, other than {OUTSIDE!r}.")
     areas = {title: area for title, shape in shapes.items() if (area := _as_area(shape)).area}
     if not shapely.intersects(list(areas.values()), shapely.box(*work.section.bounds)).any():
         raise SitulabError("The regions cover none of the section. Draw polygons on the tissue, in µm.")
@@ -95,10 +96,11 @@ def import_regions(
 
 
 def region_table(work: Workspace, name: str) -> "pd.DataFrame":
-    """A row for each region, with its area and the position of its middle."""
+    """A row for each region, with its area, the position of its middle, and whether it is excluded."""
     import pandas as pd
 
     parts = work.get(name, Regions).parts
     x, y = shapely.get_coordinates(shapely.centroid(list(parts.values()))).T
     columns = {"area_mm2": shapely.area(list(parts.values())) / 1e6, "x_um": x, "y_um": y}
+    columns["excluded"] = np.isin(list(parts), work.excluded(name))
     return pd.DataFrame(columns, pd.Index(list(parts), name="region"))

@@ -62,6 +62,10 @@ def _choose_parents(work: Workspace, method: TileMethod) -> dict[str, Segmentati
                 f"`{method.name}` needs nuclei, and this section has neither the vendor's nor an image to find "
                 f"them in. Open it with its image (--image), or run `assign` without nuclei (--nuclei {NO_PARENT})."
             )
+        if isinstance(used := parents[role], Segmentation) and used.provenance.origin.excluded and not used.current:
+            raise SitulabError(
+                f"{used.name!r} was made with other regions excluded, and may lack cells. Run it again first."
+            )
     return parents
 
 
@@ -79,7 +83,7 @@ def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
         for role, parent in _choose_parents(work, method).items()
     }
     given = _regions_for(work, method)
-    return fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
+    return fit_plan(work.section, method, parents, section_id=work.scope, monitor=monitor, given=given)
 
 
 def fit_method(work: Workspace, method: TileMethod, *, monitor: Monitor | None = None) -> Any:
@@ -120,7 +124,7 @@ def run_method(
     )
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
-        plan = fit_plan(work.section, method, parents, section_id=work.id, monitor=monitor, given=given)
+        plan = fit_plan(work.section, method, parents, section_id=work.scope, monitor=monitor, given=given)
         return write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
 
     return work.produce(Segmentation, name, origin, build=build, replace=replace, monitor=monitor)

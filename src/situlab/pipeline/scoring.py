@@ -48,12 +48,13 @@ def latest_scores(work: Workspace) -> "pd.DataFrame":
     rows = {}
     for name, cells in work.segmentations.items():
         row = dict.fromkeys(("n_cells", "assigned_fraction", "nmp_scaled", "exclusivity"), math.nan)
+        row |= {"n_cells": int(cells.kept.sum()), "assigned_fraction": cells.assigned_fraction}
         if assessment := assessment_of(work, cells):
             figures = assessment.provenance.details["figures"]
             row |= with_intervals(replicates_of(assessment)) | {
                 k: math.nan if v is None else v for k, v in figures.items()
             }
-        rows[name] = row | {"n_cells": cells.n_cells, "assigned_fraction": cells.assigned_fraction}
+        rows[name] = row
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("name")
 
 

@@ -27,19 +27,23 @@ _OFF_TISSUE = 0.02
 def _per_mm2(work: Workspace, shape: Any, monitor: Monitor) -> np.ndarray:
     """Each gene's density: over a shape, or else over the tissue, which is the bins that are not nearly empty."""
     index = work.transcripts
-    if shape is None:
-        grids = (Grid.covering(Box(*box), _TISSUE_BIN_UM) for box in block_boxes(index.blocks).tolist())
-        bins = np.sort(np.concatenate([index.density(grid).ravel() for grid in grids]))
-        typical = bins[np.searchsorted(np.cumsum(bins, dtype=float), len(index) / 2)]
-        return np.array(index.census.gene_counts) / ((bins > _OFF_TISSUE * typical).sum() * _TISSUE_BIN_UM**2) * 1e6
-    shape = shape.intersection(shapely.box(*work.section.bounds))
-    shapely.prepare(shape)
-    counts = np.zeros(len(index.genes))
-    for box in block_boxes(index.blocks[index.blocks_near(Box(*shape.bounds))]).tolist():
+    section, counts, bins = work.section, np.zeros(len(index.genes)), []
+    if shape is not None:
+        shape = shape.intersection(shapely.box(*section.bounds))
+        shape = shape.difference(section.exclusion.shape) if section.exclusion else shape
+        shapely.prepare(shape)
+    for box in map(Box._make, block_boxes(index.blocks).tolist()):
         monitor.check()
-        points = index.read(Box(*box))
-        counts += np.bincount(points.gene[shapely.contains_xy(shape, points.x, points.y)], minlength=len(counts))
-    return counts / shape.area * 1e6
+        if shape is None or shape.intersects(shapely.box(*box)):
+            points = section.read(box)
+            genes = points.gene if shape is None else points.gene[shapely.contains_xy(shape, points.x, points.y)]
+            counts += np.bincount(genes, minlength=len(counts))
+            bins.append(Grid.covering(box, _TISSUE_BIN_UM).histogram(points.x, points.y).ravel())
+    if shape is not None:
+        return counts / (shape.area or np.nan) * 1e6
+    rising = np.sort(np.concatenate(bins))
+    typical = rising[np.searchsorted(np.cumsum(rising, dtype=float), counts.sum() / 2)]
+    return counts / (((rising > _OFF_TISSUE * typical).sum() or np.nan) * _TISSUE_BIN_UM**2) * 1e6
 
 
 def compare_sections(

@@ -13,7 +13,7 @@ from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.pipeline.cell_table import cell_table
-from situlab.pipeline.cells import annotate, annotation_name, cells_of, classes_in, find
+from situlab.pipeline.cells import annotate, cells_of, classes_in, find
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
 from situlab.sketch import judge
@@ -92,7 +92,7 @@ def compare_sketches(
         raise SitulabError(
             f"The smallest sketch has {least} cells, and judging needs over {judge.NEIGHBOURS}. Raise the fraction."
         )
-    labels, rows, quiet = _labels(found, table, label_key, monitor), [], Monitor(lambda _: monitor.check())
+    labels, rows, quiet = _labels(found, table, label_key, monitor), [], monitor.quiet()
     for done, (name, trial) in enumerate(trials):
         monitor.update("Comparing sketches", done, len(trials))
         pool = trial.pool(found, spatial=True)
@@ -106,7 +106,7 @@ def compare_sketches(
 
 
 def _sketch(work: Workspace, owner: Segmentation, name: str) -> tuple[Annotation, Sampler]:
-    sketch = work.results(Annotation).get(annotation_name(owner, name))
+    sketch = next((kept for kept in work.annotations(owner) if kept.table.columns[0] == name), None)
     if not sketch or sketch.provenance.origin.method not in SAMPLERS:
         raise SitulabError(f"The cells of {owner.name!r} have no sketch named {name!r}. Make and keep one first.")
     return sketch, SAMPLERS[sketch.provenance.origin.method](**sketch.provenance.origin.parameters)
@@ -117,18 +117,17 @@ def choice_frequency(cells: Cells, sampler: Sampler, monitor: Monitor) -> np.nda
     pool, chosen = sampler.pool(cells), np.zeros(len(cells), np.float32)
     for turn in range(_SEEDS):
         monitor.update("Sketching with ten seeds", turn, _SEEDS)
-        rows = (
-            sampler.model_copy(update={"seed": sampler.seed + turn})
-            .sample(pool, Monitor(lambda _: monitor.check()))
-            .rows
-        )
+        rows = sampler.model_copy(update={"seed": sampler.seed + turn}).sample(pool, monitor.quiet()).rows
         chosen[pool.rows[rows]] += 1
     return chosen / _SEEDS
 
 
 def distortion(cells: Cells, chosen: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For every cell, the mean local MSE of its ten nearest sketch cells."""
-    rows, values = np.flatnonzero(cells.placed), np.full(len(cells), np.nan, np.float32)
+    rows, values = (
+        np.flatnonzero(cells.placed & (True if cells.excluded is None else ~cells.excluded)),
+        np.full(len(cells), np.nan, np.float32),
+    )
     placed, own = cells.take(rows), np.flatnonzero(chosen[rows])
     if len(own) <= judge.NEIGHBOURS:
         raise SitulabError(

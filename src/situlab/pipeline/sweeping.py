@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from situlab.engine.plan import Plan
+from situlab.engine.plan import Plan, without_excluded
 from situlab.engine.schedule import Compute
 from situlab.engine.tiles import sample_boxes
 from situlab.model.errors import SitulabError
@@ -93,7 +93,7 @@ def propose_regions(work: Workspace) -> list[Box]:
     """Blocks that differ in density and in make-up: a typical one, and then each the least like those before it."""
     boxes = sample_boxes(work.section)[:_CANDIDATE_BLOCKS]
     counts = np.array(
-        [np.bincount(work.transcripts.read(box).gene, minlength=len(work.transcripts.genes)) for box in boxes]
+        [np.bincount(work.section.read(box).gene, minlength=len(work.transcripts.genes)) for box in boxes]
     )
     sizes = counts.sum(axis=1)
     # A nearly empty block is unlike any other, but tells nothing.
@@ -126,8 +126,9 @@ def _count_region(
         window = cells.window(box if cells.method.margin_um(cells.model) else box.pad(_CELL_REACH_UM), monitor)
         points, patch = window.transcripts, cells.method.apply(window, cells.model)
     else:
-        points = work.transcripts.read(box.pad(_CELL_REACH_UM))
+        points = work.section.read(box.pad(_CELL_REACH_UM))
         patch = cells.patch(box.pad(_CELL_REACH_UM), points)
+    patch = without_excluded(patch, points, work.section)
     _, x, y = patch.measure(points)
     own, loose = box.contains(x, y), box.contains(points.x, points.y) & (patch.labels == 0)
     counts = patch.counts(points, len(work.transcripts.genes))[own]

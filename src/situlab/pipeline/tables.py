@@ -48,7 +48,7 @@ def _agreement(work: Workspace, monitor: Monitor) -> pd.DataFrame:
     stored, n_seen = work.segmentations, 0
     for box in sample_boxes(work.section):
         monitor.update("Comparing segmentations", n_seen, min(len(work.transcripts), _AGREEMENT_TRANSCRIPTS))
-        points = work.transcripts.read(box)
+        points = work.section.read(box)
         for name, parts in labels.items():
             parts.append(stored[name].labels(points))
         if (n_seen := n_seen + len(points)) >= _AGREEMENT_TRANSCRIPTS:
@@ -99,10 +99,10 @@ def _purity_parts(counts: "sparse.csr_matrix", standards: Standards) -> tuple[np
 
 
 def gene_table(cells: Segmentation, standards: Standards, chosen: np.ndarray | None = None) -> pd.DataFrame:
-    """A row for each gene, over all cells or those of a mask."""
-    counts = cells.counts(standards.monitor)
-    counts = counts if chosen is None else counts[chosen]
-    columns = _positions(cells, standards, np.ones(cells.n_cells, bool) if chosen is None else chosen)
+    """A row for each gene, over the cells that are not excluded, or those of a mask among them."""
+    counts, chosen = cells.counts(standards.monitor), cells.kept if chosen is None else chosen & cells.kept
+    counts = counts if chosen.all() else counts[chosen]
+    columns = _positions(cells, standards, chosen)
     table = pd.DataFrame(columns, pd.Index(cells.transcripts.genes, name="gene"))
     table["median_above_one"] = medians_above_one(counts)
     scores = np.full((3, len(table)), np.nan)
@@ -115,7 +115,7 @@ def gene_table(cells: Segmentation, standards: Standards, chosen: np.ndarray | N
 
 
 def _type_table(cells: Segmentation, standards: Standards) -> pd.DataFrame:
-    _, nmp, sizes = _purity_parts(cells.counts(standards.monitor), standards)
+    _, nmp, sizes = _purity_parts(cells.kept_counts(standards.monitor), standards)
     names = standards.reference.types if standards.reference else []
     return pd.DataFrame({"n_cells": sizes, "nmp": nmp}, pd.Index(names, name="cell_type"))
 

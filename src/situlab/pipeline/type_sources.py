@@ -48,7 +48,7 @@ def types_of_cells(work: Workspace, cells: Segmentation, column: str | None, mon
             "Cluster or score them first, or name another column (--label-key)."
         )
     classes = table[column].cat
-    means = type_means(cells.counts(monitor), classes.codes.to_numpy(), len(classes.categories))[0]
+    means = type_means(cells.counts(monitor), np.where(cells.kept, classes.codes, -1), len(classes.categories))[0]
     return _without_empty(TypeMeans(list(classes.categories), np.arange(means.shape[1]), means), repr(cells.name))
 
 

@@ -104,7 +104,7 @@ def import_vendor(work: Workspace, *, compute: Compute, monitor: Monitor) -> Non
     for part, name in _NAMES.items():
         if name in work.manifest.names or not (found := _find(work, part)):
             continue
-        plan: Plan[Segmenter] = Plan(work.section, _Vendor(), {}, found, name)
+        plan: Plan[Segmenter] = Plan(replace(work.section, exclusion=None), _Vendor(), {}, found, name)
 
         def build(folder: Path, scratch: Path, plan: Plan[Segmenter] = plan) -> dict[str, Any]:
             return write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)

@@ -34,6 +34,8 @@ ROLES = (
     "colouring",
     "transcripts",
     "cells",
+    "chosen cell",
+    "corrections",
     "preview",
     "regions",
     "named regions",

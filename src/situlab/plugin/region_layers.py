@@ -22,7 +22,7 @@ def region_layers(regions: Regions) -> list[LayerData]:
     named = order[np.unique(owners[order], return_index=True)[1]]
     drawn, titles = np.union1d(named, order[:_MOST_PIECES]), list(regions.parts)
     box = Box(*shapely.total_bounds(pieces).tolist())
-    colours, width = class_colours(regions) if regions.classes else np.array([[0, 0.8, 1]]), max(box.area**0.5 / 400, 1)
+    colours, width = class_colours(regions), max(box.area**0.5 / 400, 1)
     rings = shapely.simplify(shapely.get_exterior_ring(pieces[drawn]), width / 2)
     lines = {"name": regions.name, "shape_type": "path", "edge_color": colours[owners[drawn]], "edge_width": width}
     words = {"string": {"feature": "name"}, "color": "white", "size": 11}

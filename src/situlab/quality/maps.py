@@ -116,8 +116,10 @@ class LowQualityMap(SmoothMap):
         lattice = Grid(self.pixel_um, 0, 0, (0, 0))
         keys = np.zeros(0, np.int64)
         counts: np.ndarray = np.zeros(0)
-        for x, y in next(iter(windows)).section.transcripts.excluded(self.reason):
-            new, n = np.unique(lattice.keys(*lattice.locate(x, y)), return_counts=True)
+        section = next(iter(windows)).section
+        for x, y in section.transcripts.excluded(self.reason):
+            kept = ~section.exclusion.contains(x, y) if section.exclusion else slice(None)
+            new, n = np.unique(lattice.keys(*lattice.locate(x[kept], y[kept])), return_counts=True)
             keys, place = np.unique(np.append(keys, new), return_inverse=True)
             counts = np.bincount(place, np.append(counts, n), len(keys))
         return np.column_stack(lattice.from_keys(keys)), counts

@@ -81,7 +81,7 @@ class Sampler(CellMethod):
         return self.name
 
     def pool(self, cells: Cells, *, spatial: bool = False) -> Pool:
-        allowed = cells.totals >= self.min_counts
+        allowed = (cells.totals >= self.min_counts) & (True if cells.excluded is None else ~cells.excluded)
         allowed = allowed & cells.placed if spatial or self.spatial else allowed
         if self.drop_outliers and allowed.any():
             deviations = np.abs(cells.totals - cells.totals[allowed].mean())
@@ -116,7 +116,9 @@ class Sampler(CellMethod):
         if weights is not None:
             table[f"{self.column}_weight"] = np.bincount(pool.rows[rows], weights, len(cells))
         report = [f"{len(rows):,} of {len(pool):,} cells, by {self.variant}.", *self.notes(pool)]
-        report += [f"{len(cells) - len(pool):,} more fail the filter or have no position."] * (len(pool) < len(cells))
+        report += [f"{len(cells) - len(pool):,} more are excluded, fail the filter or have no position."] * (
+            len(pool) < len(cells)
+        )
         return Findings(table, report)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from situlab.model.exclusion import Exclusion
 from situlab.model.geometry import Box
 from situlab.model.results import Kind, Provenance
 from situlab.store.files import read_table
@@ -23,6 +24,7 @@ class Result:
     """Something computed from a section. Its content never changes.
 
     `renamed` has the names that the user has given to its classes, by their first names. Classes of one name are one.
+    `colours` has the user's colours for them likewise, and `exclusion` what the workspace leaves out now.
     """
 
     kind: ClassVar[Kind]
@@ -32,6 +34,8 @@ class Result:
     provenance: Provenance
     transcripts: StoredTranscripts
     renamed: dict[str, str] = field(default_factory=dict)
+    colours: dict[str, str] = field(default_factory=dict)
+    exclusion: Exclusion | None = None
 
     @property
     def id(self) -> str:
@@ -54,6 +58,11 @@ class Result:
         return np.array([0, *(now[self.renamed.get(name, name)] for name in self.first_classes)], np.uint16)
 
     @property
+    def current(self) -> bool:
+        """Whether it was made with the very regions excluded that are now."""
+        return self.provenance.origin.excluded == (self.exclusion and self.exclusion.digest)
+
+    @property
     def report(self) -> list[str]:
         """What the method found when it was fitted."""
         return self.provenance.details.get("report", [])
@@ -74,13 +83,24 @@ class Regions(Result):
         return shapely.from_geojson((self.folder / "regions.geojson").read_text(encoding="utf-8"))
 
     @property
-    def parts(self) -> "dict[str, shapely.Geometry]":
-        """Each region's shape in µm, by its name. Format 1 kept one shape, which goes by the result's name."""
+    def first_parts(self) -> "dict[str, shapely.Geometry]":
+        """Each region's shape by the name that it was made with. Format 1 kept one shape, with no name."""
         import shapely
 
-        if not self.classes:
-            return {self.name: self._stored}
-        shapes, numbers = shapely.get_parts(self._stored), self.class_numbers[1:]
+        if not self.provenance.details:
+            return {"region": self._stored}
+        return dict(zip(self.first_classes, shapely.get_parts(self._stored), strict=True))
+
+    @property
+    def first_classes(self) -> list[str]:
+        return super().first_classes or ["region"]
+
+    @property
+    def parts(self) -> "dict[str, shapely.Geometry]":
+        """Each region's shape in µm, by its name."""
+        import shapely
+
+        shapes, numbers = np.array(list(self.first_parts.values())), self.class_numbers[1:]
         named = {name: shapes[numbers == number] for number, name in enumerate(self.classes, 1)}
         return {name: some[0] if len(some) == 1 else shapely.union_all(some) for name, some in named.items()}
 

@@ -59,8 +59,16 @@ class Segmentation(Result):
 
     @property
     def assigned_fraction(self) -> float:
-        """The share of the usable transcripts that are in a cell."""
-        return self.provenance.details["n_assigned"] / max(len(self.transcripts), 1)
+        """The share of the usable transcripts that are in a cell, of those that were not excluded when it was made."""
+        details = self.provenance.details
+        return details["n_assigned"] / max(len(self.transcripts) - details.get("n_excluded", 0), 1)
+
+    @property
+    def kept(self) -> np.ndarray:
+        """Which cells have their centre outside the excluded regions."""
+        if not self.exclusion:
+            return np.ones(self.n_cells, bool)
+        return ~self.exclusion.contains(*(self.table[name].to_numpy() for name in ("x_um", "y_um")))
 
     @property
     def given(self) -> bool:
@@ -154,6 +162,14 @@ class Segmentation(Result):
         matrix = sparse.csr_matrix((counts, genes, starts), shape=(self.n_cells, len(self.transcripts.genes)))
         matrix.sum_duplicates()
         return matrix
+
+    def kept_counts(self, monitor: Monitor | None = None) -> sparse.csr_matrix:
+        """`counts`, with empty rows for the cells in excluded regions."""
+        counts = self.counts(monitor)
+        if self.exclusion:
+            counts.data *= np.repeat(self.kept, np.diff(counts.indptr))
+            counts.eliminate_zeros()
+        return counts
 
     def own_columns(self) -> "pd.DataFrame":
         """`table`, without the columns that only say how given cells are drawn."""

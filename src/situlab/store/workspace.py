@@ -10,55 +10,37 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace as changed
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from situlab.model import limits
 from situlab.model.errors import SitulabError, reading
+from situlab.model.exclusion import OUTSIDE, Exclusion
 from situlab.model.geometry import Box
-from situlab.model.method import NO_PARENT
 from situlab.model.monitor import Monitor
-from situlab.model.results import Origin, Provenance
+from situlab.model.results import BY_HAND, GIVEN, Origin, Provenance
 from situlab.model.section import Section
-from situlab.model.source import Record, Source
+from situlab.model.source import Source
+from situlab.store import manifest as edits
 from situlab.store.files import flush, locked, remove, write_text
 from situlab.store.fingerprint import Fingerprint
 from situlab.store.images import open_image
+from situlab.store.manifest import FORMAT_VERSION, Manifest
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.transcripts import StoredTranscripts
 
-FORMAT_VERSION = 2
 MANIFEST = "workspace.json"
 
 _KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Regions, Table)}
 _PACKAGES = ("situlab", "numpy", "scipy", "numba", "scikit-image")
 
 R = TypeVar("R", bound=Result)
-
-
-class ReferenceFile(Record):
-    """A single-cell reference, and its column of cell types."""
-
-    path: Path
-    label_key: str
-
-
-class Manifest(Record):
-    """The content of `workspace.json`. `names` maps each result's name to its id, and
-    `class_names` a result's id to its `Result.renamed`.
-    """
-
-    format_version: int = FORMAT_VERSION
-    id: str
-    source: Source
-    fingerprints: dict[str, Fingerprint]
-    reference: ReferenceFile | None = None
-    names: dict[str, str] = {}
-    class_names: dict[str, dict[str, str]] = {}
 
 
 def is_workspace(path: Path) -> bool:
@@ -71,6 +53,7 @@ class Workspace:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._results: dict[str, Result] = {}
+        self._excluded: tuple[object, Exclusion | None] = (None, None)
         manifest = self.manifest
         self.id, self.source = manifest.id, manifest.source
         with reading(path / "section", "a situlab workspace"):
@@ -140,8 +123,42 @@ class Workspace:
         """Why the section's image cannot be used, if it has one that cannot."""
         return next((fault for role, fault in self.input_faults.items() if role.startswith("image")), None)
 
-    @cached_property
+    @property
     def section(self) -> Section:
+        return changed(self._whole, exclusion=self.exclusion)
+
+    @property
+    def exclusion(self) -> Exclusion | None:
+        """The regions that every method and score leaves out, if there are any."""
+        return self._exclusion_of(self.manifest)
+
+    @property
+    def scope(self) -> str:
+        """Equal for as long as methods see the same tissue."""
+        return f"{self.id} {exclusion.digest}" if (exclusion := self.exclusion) else self.id
+
+    def _exclusion_of(self, manifest: Manifest) -> Exclusion | None:
+        if not any(manifest.excluded.values()):
+            return None
+        if (key := (manifest.excluded, manifest.class_names)) != self._excluded[0]:
+            import shapely
+
+            shapes, names = [], []
+            for name, identifier in manifest.names.items():
+                for first in manifest.excluded.get(identifier, []):
+                    regions: Any = self._load(name, identifier)
+                    if first == OUTSIDE:
+                        everywhere = shapely.box(*Box(0, 0, 0, 0).pad(limits.MAX_COORDINATE_UM))
+                        shapes.append(everywhere.difference(regions.shape))
+                        names.append(f"all outside {name}")
+                    else:
+                        shapes.append(regions.first_parts[first])
+                        names.append(manifest.class_names.get(identifier, {}).get(first, first))
+            self._excluded = (key, Exclusion(shapely.union_all(shapes), tuple(dict.fromkeys(names))))
+        return self._excluded[1]
+
+    @cached_property
+    def _whole(self) -> Section:
         files, points = self.source.image, self.transcripts.census.bounds
         boxes: list[Box] = [box for box in (files.grid.box if files else None, points) if box]
         if not boxes:  # Cells without transcripts.
@@ -151,17 +168,22 @@ class Workspace:
         moved = self.source.table.transform if self.source.table else None
         return Section(self.source.name, boxes[0].union(boxes[-1]), image, self.transcripts, moved)
 
+    def _load(self, name: str, identifier: str) -> Result:
+        if identifier not in self._results:
+            folder = self.path / "results" / identifier
+            with reading(folder, f"the result {name!r}"):
+                provenance = Provenance.model_validate_json((folder / "provenance.json").read_bytes())
+            self._results[identifier] = _KINDS[provenance.kind](name, folder, provenance, self.transcripts)
+        return self._results[identifier]
+
     def results(self, kind: type[R]) -> dict[str, R]:
         """The results of one kind, by name, oldest first."""
         found, manifest = {}, self.manifest
+        exclusion = self._exclusion_of(manifest)
         for name, identifier in manifest.names.items():
-            if identifier not in self._results:
-                folder = self.path / "results" / identifier
-                with reading(folder, f"the result {name!r}"):
-                    provenance = Provenance.model_validate_json((folder / "provenance.json").read_bytes())
-                self._results[identifier] = _KINDS[provenance.kind](name, folder, provenance, self.transcripts)
-            if isinstance(result := self._results[identifier], kind):
+            if isinstance(result := self._load(name, identifier), kind):
                 result.name, result.renamed = name, manifest.class_names.get(identifier, {})
+                result.colours, result.exclusion = manifest.class_colours.get(identifier, {}), exclusion
                 found[name] = result
         return found
 
@@ -189,27 +211,80 @@ class Workspace:
         parent = result.provenance.origin.parents["cells"]
         return next(cells for cells in self.segmentations.values() if cells.id == parent)
 
+    def _note(self, field: str, name: str, value: Callable[[Result], Any]) -> None:
+        """Set what one of the manifest's maps says of a result."""
+        self.amend(lambda manifest: {field: getattr(manifest, field) | {self[name].id: value(self[name])}})
+        self.results(Result)
+
     def rename_classes(self, name: str, names: Mapping[str, str]) -> None:
-        """Give some classes of a result new names, by their present ones. Classes that get one name merge."""
+        """Give some classes or regions of a result new names, by their present ones. Those that get one name merge."""
+        self._note("class_names", name, lambda result: edits.renamed_classes(result, names))
+
+    def colour_classes(self, name: str, colours: Mapping[str, str]) -> None:
+        """Give some classes or regions of a result colours, as #rrggbb, for every layer, plot and export."""
+        self._note("class_colours", name, lambda result: edits.coloured_classes(result, colours))
+
+    def reset_classes(self, name: str) -> None:
+        """Undo every renaming, merging and colouring of a result's classes."""
+        for field in ("class_names", "class_colours"):
+            self._note(field, name, lambda _: {})
+
+    def excluded(self, name: str) -> list[str]:
+        """Which regions of a set are excluded."""
+        regions = self.get(name, Regions)
+        return list(dict.fromkeys(regions.renamed.get(n, n) for n in self.manifest.excluded.get(regions.id, [])))
+
+    def exclude(self, name: str, regions: Collection[str]) -> None:
+        """Say which regions of a set every method and score leaves out from now on, in place of those before.
+
+        The name "everything else" stands for all that lies in none of the set. Earlier results stay as they are.
+        """
+        self.get(name, Regions)
+        self._note(
+            "excluded",
+            name,
+            lambda result: edits.excluded_classes(result, [regions] if isinstance(regions, str) else regions),
+        )
+
+    def dependants(self, result: Result) -> list[Result]:
+        """What describes a result, and goes with it. A segmentation stands alone."""
+        others = (other for other in self.results(Result).values() if not isinstance(other, Segmentation))
+        return [other for other in others if result.id in other.provenance.origin.parents.values()]
+
+    def _own(self, name: str) -> Result:
+        if (result := self[name]).provenance.origin.method in GIVEN:
+            raise SitulabError(f"{name!r} came with the data, and so keeps its name and its place.")
+        return result
+
+    def rename(self, name: str, new: str) -> None:
+        """Rename a result, and with it those that are named after it, such as NAME-cluster."""
 
         def change(manifest: Manifest) -> dict[str, Any]:
-            result = self[name]
-            if unknown := names.keys() - set(result.classes):
-                known = ", ".join(result.classes) or "none"
-                raise SitulabError(f"{name!r} has no class {min(unknown)!r}. It has: {known}.")
-            if not all(new.strip() and new.isprintable() for new in names.values()):
-                raise SitulabError("A class needs a name, on one line.")
-            present = {first: result.renamed.get(first, first) for first in result.first_classes}
-            renamed = {first: names.get(now, now).strip() for first, now in present.items()}
-            return {"class_names": manifest.class_names | {result.id: renamed}}
+            after = [other.name for other in self.dependants(self._own(name)) if other.name.startswith(f"{name}-")]
+            renamed = {name: new} | {old: (new[:50] + old.removeprefix(name))[:100].strip() for old in after}
+            edits.check_result_name(new)
+            names = {renamed.get(old, old): identifier for old, identifier in manifest.names.items()}
+            if len(names) < len(manifest.names):
+                raise SitulabError(
+                    f"The workspace already has a result named {new!r}, or after it. Choose another name."
+                )
+            return {"names": names}
 
         self.amend(change)
         self.results(Result)
 
-    def reset_classes(self, name: str) -> None:
-        """Undo every renaming and merging of a result's classes."""
-        self.amend(lambda manifest: {"class_names": manifest.class_names | {self[name].id: {}}})
-        self.results(Result)
+    def delete(self, name: str) -> list[str]:
+        """Delete a result and its `dependants` for good, and return their names."""
+        dropped: list[Result] = []
+
+        def change(manifest: Manifest) -> dict[str, Any]:
+            dropped.extend([self._own(name), *self.dependants(self[name])])
+            return manifest.without({result.id for result in dropped})
+
+        self.amend(change)
+        for result in dropped:
+            remove(result.folder)
+        return [result.name for result in dropped]
 
     def free_name(self, stem: str, among: Collection[str] | None = None) -> str:
         """`stem`, or the first of stem-2, stem-3… that no result has, or that is not `among` some."""
@@ -218,17 +293,13 @@ class Workspace:
 
     def check_name(self, name: str, origin: Origin, *, replace: bool) -> Result | None:
         """Refuse a name that cannot be used. Return the result of that name if it has this very origin."""
-        if name != name.strip() or not name.isprintable() or not 0 < len(name) <= 100 or name == NO_PARENT:
-            raise SitulabError(
-                f"{name!r} cannot name a result. Use 1 to 100 characters with no space at either end, "
-                f"other than {NO_PARENT!r}."
-            )
+        edits.check_result_name(name)
         holder = self.results(Result).get(name)
         if holder and holder.provenance.origin.gives(origin):
             return holder
         if holder and not replace:
             raise SitulabError(
-                f"The workspace already has a result named {name!r}, made with other settings. "
+                f"The workspace already has a result named {name!r}, made with other settings or exclusions. "
                 "Choose another name, or ask to replace it (--replace)."
             )
         return None
@@ -248,6 +319,8 @@ class Workspace:
         `build(folder, scratch)` writes the result's files into `folder` and returns its details. What it
         leaves in `scratch` is still there when the same work is tried again after a failure.
         """
+        exclusion = None if origin.method in (*GIVEN, *BY_HAND) else self.exclusion
+        origin, scope = origin.model_copy(update={"excluded": exclusion and exclusion.digest}), self.scope
         if self.check_name(name, origin, replace=replace):
             return self.get(name, kind)
         with self._scratch(origin, monitor) as scratch:
@@ -265,6 +338,9 @@ class Workspace:
                         created=datetime.now(UTC),
                         versions={package: version(package) for package in _PACKAGES},
                     )
+                    if origin.method not in (*GIVEN, *BY_HAND) and self.scope != scope:
+                        remove(scratch)
+                        raise SitulabError("Other regions were excluded while this was running. Run it again.")
                     (draft / "provenance.json").write_text(provenance.model_dump_json(), encoding="utf-8")
                     flush(draft)
                     self._commit(draft, name, provenance, replace=replace)
@@ -292,16 +368,10 @@ class Workspace:
         def change(manifest: Manifest) -> dict[str, Any]:
             self.check_name(name, provenance.origin, replace=replace)
             if old := self.results(Result).get(name):
-                # Annotations and maps describe their parent's cells, and go with it. Segmentations stand alone.
-                dropped.append(old)
-                dropped.extend(
-                    result
-                    for result in self.results(Result).values()
-                    if old.id in result.provenance.origin.parents.values() and not isinstance(result, Segmentation)
-                )
+                dropped.extend([old, *self.dependants(old)])
             draft.rename(self.path / "results" / provenance.id)
-            gone = {result.id for result in dropped}
-            return {"names": {n: i for n, i in manifest.names.items() if i not in gone} | {name: provenance.id}}
+            fields = manifest.without({result.id for result in dropped})
+            return fields | {"names": fields["names"] | {name: provenance.id}}
 
         self.amend(change)
         for result in dropped:
