@@ -9,6 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from situlab.model.geometry import Box, Grid
@@ -17,7 +18,10 @@ from situlab.model.outlines import Outlines
 #: The colour of a cell that has no class.
 UNCLASSED = (0.3, 0.3, 0.3)
 
-_BAR_INCHES = 0.62
+#: The widths of a picture that takes a half and a third of a page.
+HALF_INCHES, THIRD_INCHES = 4.6, 3.2
+
+_BAR_INCHES = 0.56
 _MOST_DOTS = 20_000
 
 
@@ -31,7 +35,7 @@ def scale_bar(width_um: float) -> tuple[float, str]:
 class TissuePlot:
     """A figure of a box, to draw on from the bottom layer up. Without `calibrated` it has no scale bar."""
 
-    def __init__(self, box: Box, *, calibrated: bool = True, inches: float = 4.6) -> None:
+    def __init__(self, box: Box, *, calibrated: bool = True, inches: float = HALF_INCHES) -> None:
         # A strip of tissue is padded, so that the bars have room.
         width, height = max(box.width, box.height / 1.4, 1), max(box.height, box.width / 4, 1)
         x, y = (box.x0 + box.x1) / 2, (box.y0 + box.y1) / 2
@@ -91,22 +95,22 @@ class TissuePlot:
         strip = _BAR_INCHES / (height + _BAR_INCHES)
         self.axes.set_position((0, strip, 1, 1 - strip))
         place = self.figure.add_axes((0.15, 0.7 * strip, 0.7, 0.17 * strip))
-        self.figure.colorbar(mapping, place, orientation="horizontal")
+        self.figure.colorbar(mapping, place, orientation="horizontal", ticks=MaxNLocator(5, steps=[1, 2, 5, 10]))
         place.set_xlabel(label, size=9, labelpad=2, parse_math=False)
         place.tick_params(labelsize=8, pad=1.5, length=2.5)
 
     def dots(self, x: np.ndarray, y: np.ndarray, colour: str) -> None:
-        self.axes.plot(x, y, ".", markersize=1, markeredgewidth=0, color=colour, alpha=0.8, zorder=1)
+        self.axes.plot(x, y, ".", markersize=1.5, markeredgewidth=0, color=colour, alpha=0.8, zorder=1)
 
     def outlines(self, outlines: Outlines, colour: str) -> None:
         rings = np.split(outlines.xy, outlines.offsets[1:-1]) if len(outlines) else []
-        self.axes.add_collection(PolyCollection(rings, facecolors="none", edgecolors=colour, linewidths=0.6, zorder=2))
+        self.axes.add_collection(PolyCollection(rings, facecolors="none", edgecolors=colour, linewidths=0.5, zorder=2))
 
 
 def plot_umap(xy: np.ndarray, numbers: np.ndarray, colours: np.ndarray) -> Figure:
     """At most 20,000 cells, drawn at random, in the colours of their classes from 1."""
     rows = np.random.default_rng(0).permutation(len(xy))[:_MOST_DOTS]
-    figure = Figure(figsize=(4.6, 4.2), layout="constrained")
+    figure = Figure(figsize=(HALF_INCHES, 3.6), layout="constrained")
     axes = figure.add_subplot(facecolor="black", xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     size = float(np.clip(12_000 / len(rows), 1.5, 12))
     axes.scatter(xy[rows, 0], xy[rows, 1], s=size, c=np.vstack([UNCLASSED, colours])[numbers[rows]], linewidths=0)

@@ -13,6 +13,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from PIL import Image
 
+from situlab.store.segmentation import Segmentation
+
 T = TypeVar("T")
 
 # These keep the page's size apart from the workspace's.
@@ -29,6 +31,7 @@ class Picture:
 
     data: bytes
     format: str
+    inches: float
     caption: str
     legend: Sequence[tuple[str, str]] = ()
     wide: bool = False
@@ -41,11 +44,12 @@ class Picture:
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently|constrained_layout not applied")
             dpi = min(_DPI, _MOST_PIXELS_ACROSS / figure.get_size_inches().max())
             figure.savefig(png := io.BytesIO(), format="png", dpi=dpi)
+        inches = figure.get_figwidth()
         if png.tell() <= _MOST_PNG_BYTES:
-            return cls(png.getvalue(), "png", caption, legend, wide)
+            return cls(png.getvalue(), "png", inches, caption, legend, wide)
         with Image.open(png) as image:
             image.convert("RGB").save(jpeg := io.BytesIO(), "jpeg", quality=85, subsampling=0)
-        return cls(jpeg.getvalue(), "jpeg", caption, legend, wide)
+        return cls(jpeg.getvalue(), "jpeg", inches, caption, legend, wide)
 
     @property
     def base64(self) -> bytes:
@@ -90,6 +94,11 @@ def number(value: float, style: str) -> str:
 def quoted(names: Iterable[str]) -> str:
     *others, last = (f"“{name}”" for name in names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def cells_named(cells: Segmentation) -> str:
+    """For a sentence. Cells that came without transcripts are the only ones."""
+    return "cells" if cells.given else f"cells of “{cells.name}”"
 
 
 def newest(named: dict[str, T]) -> tuple[dict[str, T], list[Part]]:

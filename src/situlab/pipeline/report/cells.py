@@ -18,7 +18,7 @@ from situlab.pipeline.cells import cells_of
 from situlab.pipeline.classes import describe_classes
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
-from situlab.pipeline.report.blocks import MOST_ROWS, Listing, Part, Picture, hex_colours, newest, number
+from situlab.pipeline.report.blocks import MOST_ROWS, Listing, Part, Picture, cells_named, hex_colours, newest, number
 from situlab.pipeline.report.scene import Scene
 from situlab.store.files import gather
 from situlab.store.results import Annotation
@@ -40,9 +40,12 @@ class _Column:
 
     @property
     def classes(self) -> Classes:
+        """`numbers` has a row for each cell, and 0 for those in excluded regions."""
         numbers, names = pixel_values(self.values)
         return Classes(
-            numbers[1:].astype(np.int64), names, class_colours(self.owner) if self.owner else palette(len(names))
+            numbers[1:].astype(np.int64) * self.cells.kept,
+            names,
+            class_colours(self.owner) if self.owner else palette(len(names)),
         )
 
 
@@ -84,8 +87,9 @@ def gene_counts(cells: Segmentation, numbers: np.ndarray, n_classes: int, monito
 def _class_part(scene: Scene, title: str, column: _Column, *, domains: bool) -> Part:
     cells, classes = column.cells, column.classes
     sizes = np.bincount(classes.numbers, minlength=len(classes.names) + 1)
-    caption = f"The cells of “{cells.name}”, coloured by “{column.values.name}” as in the table."
-    caption += " Grey cells have no class." * bool(sizes[0])
+    caption = f"The {cells_named(cells)}, coloured by “{column.values.name}” as in the table."
+    if sizes[0]:
+        caption += f" Grey cells have no class{'' if cells.kept.all() else ', or are excluded'}."
     part = Part(title, text=column.text)
     part.pictures.append(Picture.of(scene.plot_cells(cells, classes.numbers, classes.colours).figure, caption))
     umaps = [kept for kept in scene.work.annotations(cells) if kept.provenance.origin.method == Umap.name]
@@ -98,7 +102,7 @@ def _class_part(scene: Scene, title: str, column: _Column, *, domains: bool) -> 
     # Clusters are numbered, and are looked up by their numbers.
     order = sorted(order) if column.owner and len(order) <= MOST_ROWS else order
     rows = [
-        (classes.names[n], f"{sizes[n + 1]:,}", f"{sizes[n + 1] / cells.n_cells:.1%}", markers.iloc[n]) for n in order
+        (classes.names[n], f"{sizes[n + 1]:,}", f"{sizes[n + 1] / sizes[1:].sum():.1%}", markers.iloc[n]) for n in order
     ]
     note = f"The marker genes are from one in {step} strips of the section." * (step > 1)
     header = ("Domain" if domains else "Class", "Cells", "Share", "Marker genes")
@@ -125,13 +129,13 @@ def _make_up(work: Workspace, sketch: Annotation) -> list[Listing]:
     classes, weights = column.classes, {"All cells": np.ones(len(chosen)), "Sketch": chosen}
     note = ""
     if sketch.table.shape[1] > 1:
-        weights["Sketch, weighted"] = sketch.table.iloc[:, 1].to_numpy()
+        weights["Sketch, weighted"] = sketch.table.iloc[:, 1].fillna(0).to_numpy()
         note = "A sketch may favour rare classes on purpose. To estimate a share, sum the cells' weights."
     totals = {name: np.bincount(classes.numbers, w, len(classes.names) + 1) for name, w in weights.items()}
     present = np.flatnonzero(totals["All cells"][1:])
     rows = [
         [classes.names[n], f"{totals['Sketch'][n + 1]:,.0f}"]
-        + [number(t[n + 1] / t.sum(), ".1%") for t in totals.values()]
+        + [number(t[n + 1] / max(t[1:].sum(), 1e-12), ".1%") for t in totals.values()]
         for n in present
     ]
     header = [f"Class in “{title}”", "Cells chosen", *totals]
@@ -146,7 +150,7 @@ def sketch_parts(scene: Scene) -> list[Part]:
         cells = scene.work.cells_under(sketch)
         figure = scene.plot_cells(cells, sketch.table.iloc[:, 0].to_numpy(), colour).figure
         legend = list(zip(("chosen", "not chosen"), hex_colours(np.vstack([colour, UNCLASSED])), strict=True))
-        picture = Picture.of(figure, f"The cells of “{cells.name}” that the sketch “{name}” holds.", legend)
+        picture = Picture.of(figure, f"The {cells_named(cells)} that the sketch “{name}” holds.", legend)
         text = f"A sketch is a few cells that stand for all. This one has {' '.join(sketch.report)}"
         parts.append(Part(name, text=[text], pictures=[picture], tables=_make_up(scene.work, sketch)))
     return parts + rest

@@ -101,6 +101,7 @@ DESCRIPTIONS: dict[str | tuple[str, str, str], Description] = {
     "low-quality": _say("The local share of low-quality transcripts was mapped"),
     "controls": _say("The local share of control probes was mapped"),
     "drawn": _say("Regions were outlined by the analyst"),
+    "detected": _say("The separate pieces of tissue were detected as regions"),
     "imported": _say("Regions were imported from a file"),
     "outlined": _say("The domains were outlined as regions"),
     "cluster": _say("Cells were clustered on a graph of their nearest neighbours in expression", _XENIUM),

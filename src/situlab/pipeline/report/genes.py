@@ -1,10 +1,8 @@
 """The chapters on spatially variable genes and on imputed ones."""
 
-import numpy as np
-
 from situlab.cells.variable import VariableGenes
+from situlab.export.tissue_plots import THIRD_INCHES
 from situlab.model.geometry import Grid
-from situlab.numerics.palette import value_scale
 from situlab.pipeline.cells import counts_of
 from situlab.pipeline.figures import plot_table
 from situlab.pipeline.impute import Impute
@@ -31,15 +29,14 @@ def _chart(kept: Table, caption: str) -> list[Picture]:
 
 def _gene_picture(scene: Scene, cells: Segmentation, gene: str) -> Picture:
     if cells.given:
-        (labels, grid), label = scene.labels(cells), "Counts in a cell"
-        values = np.append(np.nan, counts_of(cells, gene, scene.monitor))[labels]
+        plot = scene.plot_counts(cells, counts_of(cells, gene, scene.monitor), THIRD_INCHES)
     else:
-        box, label = scene.work.section.bounds, "Transcripts per µm²"
+        # One gene is sparse, and needs larger bins than all together.
+        box = scene.work.section.bounds
         fine = coarse_grid(box, BINS_UM[0])[0]
         grid = Grid.covering(box, fine.pixel_um * (4 if max(fine.shape) > 2 * _BINS_ACROSS else 2))
-        values = scene.work.transcripts.density(grid, [cells.genes.index(gene)])[0] / grid.pixel_um**2
-    high = float(np.quantile(lit, 0.99)) if len(lit := values[values > 0]) else 1
-    (plot := scene.plot()).values(values, grid, value_scale(""), limits=(0, high), label=label)
+        counts = scene.work.transcripts.density(grid, [cells.genes.index(gene)])[0]
+        plot = scene.plot_density(counts / grid.pixel_um**2, grid, THIRD_INCHES)
     return Picture.of(plot.figure, f"{gene} on the tissue.")
 
 

@@ -1,6 +1,6 @@
 """The chapter of maps."""
 
-
+from situlab.export.tissue_plots import HALF_INCHES, THIRD_INCHES
 from situlab.numerics.palette import class_colours, support_opacity, value_scale
 from situlab.pipeline.classes import describe_classes
 from situlab.pipeline.registry import MAPPERS
@@ -19,21 +19,22 @@ def _class_part(scene: Scene, found: Map) -> Part:
     plot, colours, grid = scene.plot(), class_colours(found), coarse_grid(found.grid.box, found.grid.pixel_um)[0]
     plot.classes(found.read(grid), grid, colours)
     table = describe_classes(found.classes, found.counts(), scene.work.transcripts.genes)
-    shares = table["n_transcripts"] / max(len(scene.work.transcripts), 1)
+    shares = table["n_transcripts"] / max(table["n_transcripts"].sum(), 1)
     rows = [
         (name, f"{share:.1%}", genes) for (name, genes), share in zip(table["top_genes"].items(), shares, strict=True)
     ]
     caption = f"The map “{found.name}”, made without cell borders, in the table's colours. Black has no class."
     return Part(
         f"{_about(found)[0]}: {found.name}",
+        text=found.report[:1],
         pictures=[Picture.of(plot.figure, caption)],
         tables=[Listing(("Class", "Transcripts", "Marker genes"), rows, (1,), hex_colours(colours))],
     )
 
 
-def _value_picture(scene: Scene, found: Map) -> Picture:
+def _value_picture(scene: Scene, found: Map, inches: float) -> Picture:
     details, (title, summary) = found.provenance.details, _about(found)
-    plot, grid, opacity = scene.plot(), coarse_grid(found.grid.box, found.grid.pixel_um)[0], None
+    plot, grid, opacity = scene.plot(inches), coarse_grid(found.grid.box, found.grid.pixel_um)[0], None
     words = [f"“{found.name}”.", summary, "Blue is good, and red is bad." * bool(details["good"])]
     if found.support:
         opacity = support_opacity(found.read(grid, support=True), details["support_high"])
@@ -51,6 +52,7 @@ def map_parts(scene: Scene) -> list[Part]:
     valued, more_valued = newest({name: found for name, found in stored.items() if not found.classes})
     parts = [_class_part(scene, found) for found in classed.values()] + more_classed
     if valued:
-        pictures = [_value_picture(scene, found) for found in valued.values()]
+        inches = HALF_INCHES if len(valued) in (1, 2, 4) else THIRD_INCHES
+        pictures = [_value_picture(scene, found, inches) for found in valued.values()]
         parts.append(Part("Quality across the tissue", pictures=pictures))
     return parts + more_valued

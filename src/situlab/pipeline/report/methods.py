@@ -4,10 +4,12 @@ from importlib.metadata import version
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from situlab.model.method import Method
-from situlab.model.results import Origin
+from situlab.model.method import NO_PARENT, Method
+from situlab.model.results import BY_HAND, GIVEN, Origin
 from situlab.model.source import MIN_QV
 from situlab.pipeline.assessing import assessment_of
+from situlab.pipeline.corrections import editor
+from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
 from situlab.pipeline.report.blocks import Listing, Part, quoted
 from situlab.pipeline.report.citations import DESCRIPTIONS, Description, Paper
@@ -15,7 +17,7 @@ from situlab.pipeline.report.scene import Scene
 from situlab.store.results import Result
 from situlab.store.workspace import Workspace
 
-METHODS: dict[str, type[Method]] = {**SEGMENTERS, **MAPPERS, **CELL_METHODS, **SAMPLERS}
+METHODS: dict[str, type[Method]] = {**SEGMENTERS, **MAPPERS, **CELL_METHODS, **SAMPLERS, Pieces.name: Pieces}
 
 _MOST_RESULTS = 500
 _LONGEST_VALUE = 80
@@ -30,22 +32,28 @@ def _value(value: Any) -> str:
     if isinstance(value, str):
         paths = (kind(value) for kind in (PurePosixPath, PureWindowsPath))
         value = next((path.name for path in paths if path.is_absolute()), value)
-    text = "automatic" if value is None else str(value)
+    text = str(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
 
 
 def _main_settings(origin: Origin) -> list[str]:
     """The seed, the parameters that a form shows, and any other that is not at its default."""
+    if origin.method == editor.METHOD:  # Its parameters are the journal of every stroke.
+        return [editor.count_edits(len(origin.parameters["edits"]))]
     method, words = METHODS.get(origin.method), []
     for parameter in method.parameters() if method else ():
         value = origin.parameters.get(parameter.name)
-        usual = parameter.advanced and value == parameter.default and parameter.name != "seed"
-        unset = value is None or (value in (False, "none") and value == parameter.default and value != 0)
-        named = (origin.method, parameter.name, str(value)) in DESCRIPTIONS
-        if not (usual or unset or named or parameter.name == "wait" or value is parameter.default is False):
-            label = parameter.label if parameter.label[1:2].isupper() else parameter.label.lower()
-            words.append(f"{label} {_value(value)} {parameter.unit}".strip())
+        off = value is False or value == NO_PARENT
+        usual = value == parameter.default and (parameter.advanced or off) and parameter.name != "seed"
+        if value is not None and not usual and (origin.method, parameter.name, str(value)) not in DESCRIPTIONS:
+            words.append(f"{parameter.label.lower()} = {_value(value)} {parameter.unit}".strip())
     return words
+
+
+def out_of_step(work: Workspace) -> list[str]:
+    """The results that were made with other regions excluded than are now."""
+    stale = {name: r.provenance.origin.method for name, r in work.results(Result).items() if not r.current}
+    return [name for name, method in stale.items() if method not in (*GIVEN, *BY_HAND)]
 
 
 def _descriptions(origin: Origin) -> list[Description]:
@@ -59,9 +67,8 @@ def _cited(description: Description) -> str:
     return f"{description.words} ({papers})" if papers else description.words
 
 
-def _parents(work: Workspace, origin: Origin) -> list[str]:
-    names = {identifier: name for name, identifier in work.manifest.names.items()} if origin.parents else {}
-    return [names.get(parent, "a result since replaced") for parent in origin.parents.values()]
+def _parents(origin: Origin, names: dict[str, str]) -> list[str]:
+    return [names.get(parent, "a result since removed") for parent in origin.parents.values()]
 
 
 def _input_sentences(work: Workspace) -> list[str]:
@@ -71,48 +78,65 @@ def _input_sentences(work: Workspace) -> list[str]:
     if n_usable := len(work.transcripts):
         reasons = {"control": "control probes", "low_quality": f"calls with a quality value under {MIN_QV:g}"}
         apart = " and ".join(words for reason, words in reasons.items() if dropped.get(reason))
-        sentences.append(
-            f"Of {work.transcripts.census.n_rows:,} detections, {n_usable:,} transcripts of "
-            f"{len(work.transcripts.genes):,} genes were used" + f", without {apart}" * bool(apart) + "."
+        n_rows, used = (
+            work.transcripts.census.n_rows,
+            f"{n_usable:,} transcripts of {len(work.transcripts.genes):,} genes",
         )
+        used = f"All {used}" if n_rows == n_usable else f"Of {n_rows:,} detections, {used}"
+        sentences.append(f"{used} were usable{f'; {apart} were set aside' * bool(apart)}.")
     if source.table and source.table.transform:
         matrix = ", ".join(f"{value:g}" for value in source.table.transform)
         sentences.append(f"Transcripts were moved onto the image by the affine transform ({matrix}).")
+    if work.exclusion:
+        sentences.append(f"The tissue in {quoted(work.exclusion.names)} was excluded from methods and scores.")
+    if stale := out_of_step(work):
+        sentences.append(f"What is excluded was changed after {quoted(stale)} had been made.")
     return sentences
 
 
-def _paragraph(work: Workspace) -> str:
+def _step_sentences(results: list[Result], names: dict[str, str]) -> list[str]:
     """A sentence for each method and its settings, however many results were made with them."""
-    steps: dict[str, list[Result]] = {}
-    for result in work.results(Result).values():
+    steps: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
         origin = result.provenance.origin
         words = ", ".join(map(_cited, _descriptions(origin)))
-        if settings := _main_settings(origin):
-            words += f", with {', '.join(settings)}"
-        steps.setdefault(words, []).append(result)
-    sentences = _input_sentences(work)
-    for words, results in steps.items():
-        parents = _parents(work, results[0].provenance.origin) if len(results) == 1 else []
-        made = quoted(result.name for result in results) + (f", from {quoted(parents)}" if parents else "")
-        sentences.append(f"{words} ({made}).")
-    scored = (assessment_of(work, cells) for cells in work.segmentations.values())
-    if (used := work.manifest.reference) and any(a and a.provenance.origin.parameters["reference"] for a in scored):
-        sentences.append(
-            f"The reference for scoring was {_value(str(used.path))}, with the types in “{used.label_key}”."
-        )
-    if renamed := [r.name for r in work.results(Result).values() if r.classes != r.first_classes]:
-        sentences.append(f"Classes of {quoted(renamed)} were renamed or merged afterwards.")
-    return " ".join(sentences)
+        steps.setdefault((words, ", ".join(_main_settings(origin))), []).append(result)
+    sentences = []
+    for (words, stated), made in steps.items():
+        parents = _parents(made[0].provenance.origin, names) if len(made) == 1 else []
+        words += f", giving {quoted(result.name for result in made)}" + (f" from {quoted(parents)}" if parents else "")
+        sentences.append(f"{words} ({stated})." if stated else f"{words}.")
+    if renamed := [result.name for result in results if result.classes != result.first_classes]:
+        sentences.append(f"Classes of {quoted(renamed)} were then renamed or merged.")
+    return sentences
 
 
-def _record(work: Workspace) -> Listing:
+def _paragraphs(work: Workspace, names: dict[str, str]) -> list[str]:
+    """One on the input and its regions, one on segmenting and scoring, one on maps, and one on the cells."""
+    topics: dict[str, list[Result]] = {"regions": [], "segmentation": [], "map": [], "cells": []}
+    scores = [a for cells in work.segmentations.values() if (a := assessment_of(work, cells))]
+    for result in work.results(Result).values():
+        parents = result.provenance.origin.parents
+        topic = result.kind if result.kind in topics and "classes" not in parents else "cells"
+        topics["segmentation" if result in scores else "map" if "map" in parents else topic].append(result)
+    sentences = {topic: _step_sentences(results, names) for topic, results in topics.items()}
+    sentences["regions"][:0] = _input_sentences(work)
+    if (used := work.manifest.reference) and any(a.provenance.origin.parameters["reference"] for a in scores):
+        sentences["segmentation"].append(f"The reference was {used.path.name}, with its types in “{used.label_key}”.")
+    return [" ".join(some) for some in sentences.values() if some]
+
+
+def _record(work: Workspace, names: dict[str, str]) -> Listing:
     rows = []
     for name, result in work.results(Result).items():
         origin = result.provenance.origin
-        settings = ", ".join(f"{key} = {_value(value)}" for key, value in origin.parameters.items())
+        stated = {key: _value(value) for key, value in origin.parameters.items() if value is not None}
+        settings = ", ".join(f"{key}={names.get(text, text)}" for key, text in stated.items())
+        settings = ", ".join(_main_settings(origin)) if origin.method == editor.METHOD else settings
         made = f"{result.provenance.created:%Y-%m-%d}"
-        rows.append((name, origin.method, ", ".join(_parents(work, origin)), settings, made))
-    return Listing(("Result", "Method", "From", "Parameters and seeds", "Made"), rows, (4,), most_rows=_MOST_RESULTS)
+        rows.append((name, origin.method, ", ".join(_parents(origin, names)), settings, made))
+    note = "A parameter that is not listed was not used, or was chosen from the data."
+    return Listing(("Result", "Method", "From", "Parameters and seeds", "Made"), rows, (4,), (), note, _MOST_RESULTS)
 
 
 def _versions(work: Workspace) -> list[str]:
@@ -127,9 +151,10 @@ def method_parts(scene: Scene) -> list[Part]:
     work = scene.work
     origins = [result.provenance.origin for result in work.results(Result).values()]
     papers: set[Paper] = {paper for origin in origins for said in _descriptions(origin) for paper in said.papers}
-    parts = [Part(text=[_paragraph(work)])]
+    names = {identifier: name for name, identifier in work.manifest.names.items()}
+    parts = [Part(text=_paragraphs(work, names))]
     if origins:
-        parts += [Part("Every result", tables=[_record(work)]), Part("Software", text=_versions(work))]
+        parts += [Part("Every result", tables=[_record(work, names)]), Part("Software", text=_versions(work))]
     if papers:
         note = "“After” a method means situlab's own implementation of it, which may depart from the paper."
         points = [f"{paper.authors} ({paper.year}). {paper.title}." for paper in sorted(papers)]

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from situlab.export.tissue_plots import UNCLASSED, TissuePlot
+from situlab.export.tissue_plots import HALF_INCHES, UNCLASSED, TissuePlot
 from situlab.model.geometry import Box, Grid
 from situlab.model.monitor import Monitor
 from situlab.numerics.label_raster import draw_labels, sketch_labels
+from situlab.numerics.palette import value_scale
 from situlab.store.density import BINS_UM
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -25,6 +26,11 @@ def coarse_grid(box: Box, pixel_um: float) -> tuple[Grid, int]:
     return Grid.covering(box, pixel_um * 2**level), level
 
 
+def up_to_brightest(values: np.ndarray) -> tuple[float, float]:
+    """The ends of a colour scale that a few extreme values do not darken."""
+    return 0, float(np.quantile(lit, 0.99)) if len(lit := values[values > 0]) else 1
+
+
 @dataclass
 class Scene:
     work: Workspace
@@ -35,10 +41,10 @@ class Scene:
     def calibrated(self) -> bool:
         return all(cells.calibrated for cells in self.work.segmentations.values())
 
-    def plot(self) -> TissuePlot:
+    def plot(self, inches: float = HALF_INCHES) -> TissuePlot:
         """An empty picture of the whole section."""
         self.monitor.check()
-        return TissuePlot(self.work.section.bounds, calibrated=self.calibrated)
+        return TissuePlot(self.work.section.bounds, calibrated=self.calibrated, inches=inches)
 
     def read_stain(self, box: Box) -> tuple[np.ndarray, Grid] | None:
         """The first channel, if there is an image."""
@@ -77,6 +83,17 @@ class Scene:
         """Cells in the colours of their classes, which `numbers` has from 1. Those with 0 are grey."""
         plot, (labels, grid) = self.plot(), self.labels(cells)
         plot.classes(np.append(0, numbers.astype(np.int32) + 1)[labels], grid, np.vstack([UNCLASSED, colours]))
+        return plot
+
+    def plot_counts(self, cells: Segmentation, counts: np.ndarray, inches: float = HALF_INCHES) -> TissuePlot:
+        labels, grid = self.labels(cells)
+        plot, limits = self.plot(inches), up_to_brightest(counts)
+        plot.values(np.append(np.nan, counts)[labels], grid, "viridis", limits=limits, label="Counts in a cell")
+        return plot
+
+    def plot_density(self, density: np.ndarray, grid: Grid, inches: float = HALF_INCHES) -> TissuePlot:
+        plot = self.plot(inches)
+        plot.values(density, grid, value_scale(""), limits=up_to_brightest(density), label="Transcripts per µm²")
         return plot
 
     def backdrop(self) -> TissuePlot:

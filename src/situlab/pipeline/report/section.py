@@ -1,36 +1,64 @@
 """The chapters on the section itself: its quality, and its regions."""
 
 import numpy as np
+import shapely
 from skimage.segmentation import find_boundaries
 
-from situlab.numerics.palette import class_colours, palette, value_scale
+from situlab.export.tissue_plots import TissuePlot
+from situlab.model.geometry import Grid
+from situlab.model.monitor import Monitor
+from situlab.numerics.palette import class_colours, palette
 from situlab.numerics.region_raster import draw_regions
 from situlab.pipeline import domain_regions
+from situlab.pipeline.cells import controls_of
 from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.regions import region_table
-from situlab.pipeline.report.blocks import MOST_ROWS, Listing, Part, Picture, hex_colours, newest, number
-from situlab.pipeline.report.scene import Scene, coarse_grid
+from situlab.pipeline.report.blocks import (
+    MOST_ROWS,
+    Listing,
+    Part,
+    Picture,
+    cells_named,
+    hex_colours,
+    newest,
+    number,
+    quoted,
+)
+from situlab.pipeline.report.methods import out_of_step
+from situlab.pipeline.report.scene import Scene
 from situlab.pipeline.summary import Summary
 from situlab.pipeline.tables import section_figures
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace
 
+_REGION_PIXELS = 700
+
+
+def _control_rate(work: Workspace) -> float:
+    """The controls' share of all calls: in the transcript table, or else in the cells that were given."""
+    for cells in work.segmentations.values():
+        if cells.given and (controls := controls_of(cells, Monitor())):
+            n_controls = controls.counts.sum(dtype=float)
+            return n_controls / max(n_controls + cells.table["n_transcripts"].to_numpy().sum(), 1)
+    return section_figures(work)["control_rate"]
+
 
 def key_figures(work: Workspace) -> dict[str, str]:
     """The few numbers that head the page, by what they count."""
-    found, figures = {}, section_figures(work)
+    found: dict[str, str] = {}
+    figures = section_figures(work)
     if len(work.transcripts):
         found |= {"usable transcripts": f"{figures['n_transcripts']:,}", "genes": f"{figures['n_genes']:,}"}
         if work.source.table and "qv" in work.source.table.columns:
-            found["of gene calls reach qv 20"] = number(figures["above_qv20"], ".1%")
-        if figures["control_rate"] > 0:
-            found["of calls are controls"] = f"{100 * figures['control_rate']:.3g}%"
+            found["pass the quality filter"] = number(figures["above_qv20"], ".1%")
     if work.segmentations:
         cells = segmentation_named(work, None)
-        found["cells" if cells.given else f"cells in “{cells.name}”"] = f"{cells.n_cells:,}"
+        found[cells_named(cells) + ", not excluded" * bool(work.exclusion)] = f"{cells.kept.sum():,}"
         if cells.given:
             found["genes"] = f"{len(cells.genes):,}"
             found["counts in the median cell"] = f"{np.median(cells.table['n_transcripts']):,.0f}"
+    if (rate := _control_rate(work)) > 0:
+        found["control rate"] = f"{100 * rate:.3g}%"
     if work.source.pixel_size_um:
         found["pixel size"] = f"{work.source.pixel_size_um:.4g} µm"
     return found
@@ -42,13 +70,36 @@ def _overviews(scene: Scene) -> list[Picture]:
         (plot := scene.plot()).grey(*scene.stain)
         pictures.append(Picture.of(plot.figure, f"The whole section in the stain “{next(iter(image.channels))}”."))
     if scene.density:
-        density, grid = scene.density
-        limits = 0, float(np.quantile(density[density > 0], 0.995))
-        (plot := scene.plot()).values(density, grid, value_scale(""), limits=limits, label="Transcripts per µm²")
-        pictures.append(Picture.of(plot.figure, f"The usable transcripts, in squares of {grid.pixel_um:g} µm."))
-    if not pictures and scene.work.segmentations:
-        pictures.append(Picture.of(scene.backdrop().figure, "Where the cells lie."))
+        caption = f"The usable transcripts, in squares of {scene.density[1].pixel_um:g} µm."
+        pictures.append(Picture.of(scene.plot_density(*scene.density).figure, caption))
+    for cells in (cells for cells in scene.work.segmentations.values() if cells.given):
+        plot = scene.plot_counts(cells, cells.table["n_transcripts"].to_numpy())
+        pictures.append(Picture.of(plot.figure, "The cells as discs, coloured by their total counts."))
     return pictures
+
+
+def _shade(plot: TissuePlot, labels: np.ndarray, grid: Grid, colours: np.ndarray) -> None:
+    plot.classes(labels, grid, colours, opacity=0.35)
+    plot.classes(labels * find_boundaries(labels, connectivity=2, mode="inner"), grid, colours)
+
+
+def _region_grid(work: Workspace) -> Grid:
+    box = work.section.bounds
+    return Grid.covering(box, max(box.width, box.height, 1) / _REGION_PIXELS)
+
+
+def _exclusion_parts(scene: Scene) -> list[Part]:
+    work, part = scene.work, Part("Excluded regions")
+    if stale := out_of_step(work):
+        part.warnings.append(f"What is excluded has changed since these were made: {quoted(stale)}.")
+    if exclusion := work.exclusion:
+        box, grid = work.section.bounds, _region_grid(work)
+        area = f" That is {exclusion.shape.intersection(shapely.box(*box)).area / box.area:.1%} of the picture."
+        part.text.append(f"Methods and scores leave out {quoted(exclusion.names)}.{area}")
+        gone = exclusion.contains(*grid.centres(*np.indices(grid.shape).reshape(2, -1))).reshape(grid.shape)
+        _shade(plot := scene.backdrop(), gone.astype(np.uint8), grid, np.array([1, 0.1, 0.1]))
+        part.pictures.append(Picture.of(plot.figure, "The tissue, with what is excluded in red."))
+    return [part] if stale or exclusion else []
 
 
 def quality_parts(scene: Scene) -> list[Part]:
@@ -57,35 +108,31 @@ def quality_parts(scene: Scene) -> list[Part]:
     # The page's reader is not the one who opened the data.
     part.points = [line.replace("given by you", "given by the analyst") for line in summary.lines()]
     part.points += [line for cells in work.segmentations.values() if cells.given for line in cells.report]
-    if len(work.transcripts):
-        rate = section_figures(work)["control_rate"]
+    if (rate := _control_rate(work)) > 0:
         part.points.append(
-            f"Control probes and codewords target no gene, so their share of all calls, {100 * rate:.3g}%, is a "
-            "gauge of the noise."
-            if rate > 0
-            else "The table has no control probes, so the rate of false calls cannot be judged."
+            f"Controls target no gene, so their share of all calls, {100 * rate:.3g}%, gauges the noise."
         )
+    elif len(work.transcripts):
+        part.points.append("The table has no control probes, so the rate of false calls cannot be judged.")
     part.warnings = [summary.fault] if summary.fault else []
     if work.image_fault:
         part.warnings.append("The image has moved or changed since the analysis, so the pictures go without it.")
     part.pictures = _overviews(scene)
-    return [part]
+    return [part, *_exclusion_parts(scene)]
 
 
 def _region_part(scene: Scene, regions: Regions) -> Part:
     work, table = scene.work, region_table(scene.work, regions.name)
     colours = class_colours(regions) if regions.classes else palette(1)
-    plot, box = scene.backdrop(), work.section.bounds
-    labels = draw_regions(regions, grid := coarse_grid(box, max(box.width, box.height, 1) / 900)[0])
-    plot.classes(labels, grid, colours, opacity=0.35)
-    plot.classes(labels * find_boundaries(labels, connectivity=2, mode="inner"), grid, colours)
-    columns = {"Region": list(table.index)}
+    plot, grid = scene.backdrop(), _region_grid(work)
+    _shade(plot, draw_regions(regions, grid), grid, colours)
+    columns = {"Region": [name + " (excluded)" * gone for name, gone in table["excluded"].items()]}
     if scene.calibrated:
         columns["Area (mm²)"] = [f"{area:,.3f}" if area >= 0.01 else f"{area:.2g}" for area in table["area_mm2"]]
     if work.segmentations and len(table) <= MOST_ROWS:
         cells = segmentation_named(work, None)
         places = regions.at(cells.table["x_um"].to_numpy(), cells.table["y_um"].to_numpy())
-        columns[f"Cells of “{cells.name}”"] = [f"{n:,}" for n in np.bincount(places, minlength=len(table) + 1)[1:]]
+        columns["C" + cells_named(cells)[1:]] = [f"{n:,}" for n in np.bincount(places, minlength=len(table) + 1)[1:]]
     return Part(
         regions.name,
         pictures=[Picture.of(plot.figure, f"The regions “{regions.name}” on the tissue, in the table's colours.")],

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from situlab.export.plots import plot_cells
-from situlab.export.tissue_plots import TissuePlot
+from situlab.export.tissue_plots import THIRD_INCHES, TissuePlot
 from situlab.model.geometry import Box
 from situlab.pipeline.assessing import assessment_of
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.figures import plot_table
 from situlab.pipeline.mapping import segmentation_named
-from situlab.pipeline.report.blocks import Listing, Part, Picture, newest, number
+from situlab.pipeline.report.blocks import Listing, Part, Picture, cells_named, newest, number
 from situlab.pipeline.report.scene import Scene
 from situlab.pipeline.scoring import format_scores, latest_scores, main_score, verdict
 from situlab.store.segmentation import Segmentation
@@ -29,7 +29,7 @@ def _table(scene: Scene, scores: pd.DataFrame) -> Listing:
     """The usual columns that say something here, and the size of a typical cell."""
     columns = {title: cells for title, *cells in zip(*format_scores(scores), strict=True)}
     for title, name in (("Median transcripts", "n_transcripts"), ("Median area (µm²)", "area_um2")):
-        stored = (cells.table[name].to_pandas() for cells in scene.work.segmentations.values())
+        stored = (cells.table[name].to_pandas()[cells.kept] for cells in scene.work.segmentations.values())
         columns[title] = [number(values.median() if len(values) else np.nan, ",.0f") for values in stored]
     if not len(scene.work.transcripts):
         del columns["Assigned"], columns["Median transcripts"]
@@ -42,7 +42,7 @@ def _table(scene: Scene, scores: pd.DataFrame) -> Listing:
 
 def _busy_place(cells: Segmentation, bounds: Box) -> Box:
     """The square in which the typical cell lies, by how crowded it is."""
-    xy = cells.positions // _CLOSE_UM
+    xy = cells.positions[cells.kept] // _CLOSE_UM
     keys, inverse, counts = np.unique(xy[:, 0] + 1j * xy[:, 1], return_inverse=True, return_counts=True)
     corner = _CLOSE_UM * keys[inverse[np.argsort(counts[inverse], kind="stable")[len(xy) // 2]]]
     x = max(min(corner.real, bounds.x1 - _CLOSE_UM), bounds.x0)
@@ -52,7 +52,7 @@ def _busy_place(cells: Segmentation, bounds: Box) -> Box:
 
 def _close_ups(scene: Scene) -> list[Part]:
     work = scene.work
-    shown, rest = newest({name: cells for name, cells in work.segmentations.items() if cells.n_cells})
+    shown, rest = newest({name: cells for name, cells in work.segmentations.items() if cells.kept.any()})
     if not shown:
         return []
     box = _busy_place(list(shown.values())[-1], work.section.bounds)
@@ -60,7 +60,7 @@ def _close_ups(scene: Scene) -> list[Part]:
     few = slice(None, None, len(points) // _MOST_DOTS + 1)
     for name, cells in shown.items():
         scene.monitor.check()
-        plot, inside = TissuePlot(box, inches=3), cells.labels(points)[few] > 0
+        plot, inside = TissuePlot(box, inches=THIRD_INCHES), cells.labels(points)[few] > 0
         if stain:
             plot.grey(*stain, brightness=0.85)
         for rows, colour in ((inside, "#00c8ff"), (~inside, "#ff4fa3")):
@@ -74,9 +74,8 @@ def _close_ups(scene: Scene) -> list[Part]:
 
 def _sizes(scene: Scene) -> list[Part]:
     cells = segmentation_named(scene.work, None)
-    if not cells.n_cells:
+    if (table := cell_table(scene.work, cells)[cells.kept]).empty:
         return []
-    table = cell_table(scene.work, cells)
     # The discs of given cells may have an area only so that they can be drawn.
     wanted = ["n_transcripts"] if cells.given else ["n_transcripts", "n_genes", "area_um2", "purity"]
     wanted = wanted if cells.given or len(scene.work.transcripts) else ["area_um2"]
@@ -86,7 +85,7 @@ def _sizes(scene: Scene) -> list[Part]:
         for place, axes in enumerate(figure.axes):
             axes.set_subplotspec(row[place])
         figure.set_size_inches(7, 2.6)
-    caption = f"How the cells of “{cells.name}” vary. The highest 0.5% of each measure are left out."
+    caption = f"How the {cells_named(cells)} vary. The highest 0.5% of each measure are left out."
     return [Part("Sizes", charts=[Picture.of(figure, caption)])]
 
 
