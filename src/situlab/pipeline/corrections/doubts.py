@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 REASONS = {"purity": "low purity", "coherence": "low coherence", "nuclei": "two nuclei", "size": "odd size"}
 NEEDS = {"purity": "scores", "coherence": "a coherence map", "nuclei": "a segmentation of nuclei"}
+NO_TRANSCRIPTS = (
+    "These cells came without transcripts, so they cannot be corrected: their counts could not follow. "
+    "Open the section with its table of transcripts."
+)
 LEAST_MISPLACED = 5
 _LOW_PURITY = 0.9
 _LOW_COHERENCE = 0.5
@@ -37,10 +41,7 @@ def correctable(work: Workspace, name: str | None) -> Segmentation:
     """The segmentation of that name, or else the newest, if it can be corrected."""
     cells = segmentation_named(work, name)
     if cells.given:
-        raise SitulabError(
-            f"The cells of {cells.name!r} came without transcripts, so they cannot be corrected: their counts could "
-            "not follow. Open the section with its table of transcripts."
-        )
+        raise SitulabError(NO_TRANSCRIPTS)
     return cells
 
 

@@ -207,7 +207,7 @@ class Corrections:
     def prepare(self, monitor: Monitor | None = None) -> Reference | None:
         """The types that `describe` scores by, if the parent is scored. The first call may read the whole section."""
         assessment = assessment_of(self.work, self.parent)
-        if (key := assessment and assessment.id) != self._types[0]:
+        if (key := assessment.id if assessment else None) != self._types[0]:
             self._types = key, standards_of(self.work, monitor or Monitor()).types if assessment else None
         return self._types[1]
 

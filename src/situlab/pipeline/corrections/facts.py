@@ -36,19 +36,18 @@ class CellFacts:
 
     @property
     def summary(self) -> str:
-        return f"Cell {self.label}: {len(self.transcripts):,} transcripts" + f", {self.cell_type}" * bool(
-            self.cell_type
-        )
+        kind = f", type “{self.cell_type}”" if self.cell_type else ""
+        return f"Cell {self.label}: {len(self.transcripts):,} transcripts{kind}"
 
     def __str__(self) -> str:
-        sizes = [f"{len(self.transcripts):,} transcripts", f"{self.area_um2:,.0f} µm²"]
+        size = f"Cell {self.label}: {len(self.transcripts):,} transcripts, {self.area_um2:,.0f} µm²"
         if self.n_nuclei is not None:
-            sizes.append({0: "no nucleus", 1: "1 nucleus"}.get(self.n_nuclei, f"{self.n_nuclei} nuclei"))
-        scores = [self.cell_type] if self.cell_type else []
-        scores += [f"purity {self.purity:.2f} ({self.misplaced.sum()} misplaced)"] * bool(np.isfinite(self.purity))
+            size += ", " + {0: "no nucleus", 1: "1 nucleus"}.get(self.n_nuclei, f"{self.n_nuclei} nuclei")
+        scores = [f"purity {self.purity:.2f} ({self.misplaced.sum()} misplaced)"] * bool(np.isfinite(self.purity))
         scores += [f"coherence {self.coherence:.2f}"] * bool(np.isfinite(self.coherence))
         genes = [f"{gene}\N{NO-BREAK SPACE}{n}" for gene, n in list(self.counts.items())[:_N_TOP_GENES]]
-        return f"Cell {self.label}: " + "\n".join(", ".join(line) for line in (sizes, scores, genes) if line)
+        lines = [size, self.cell_type and f"Type “{self.cell_type}”", ", ".join(scores).capitalize()]
+        return "\n".join(filter(None, [*lines, "Top genes: " + ", ".join(genes) if genes else ""]))
 
 
 def facts_of(

@@ -1,23 +1,38 @@
 """The page that compares the stored segmentations."""
 
+from qtpy.QtCore import Signal
+
 from situlab.pipeline.scoring import latest_scores, verdict
-from situlab.plugin.widgets.panel import WorkPanel, text_label
+from situlab.plugin.widgets.panel import WorkPanel, button, text_label
 from situlab.plugin.widgets.quality.parts import Page, ScoreBoard
 
 _HOW_TO_READ = "Assigning fewer transcripts raises purity, so read the two together. Click a point or a row to see it."
 
 
 class ComparePage(Page):
+    doubted = Signal(str)
+
     def __init__(self, panel: WorkPanel) -> None:
         super().__init__(panel)
         self.verdict = text_label(style="font-weight: bold")
         self.board = ScoreBoard()
-        self.stack(self.verdict, self.board, text_label(_HOW_TO_READ))
+        self.review_button = button(
+            "Go to its least pure cells",
+            self._review,
+            "Review the chosen segmentation. Double-clicking a row does too.",
+        )
+        self.stack(self.verdict, self.board, self.review_button, text_label(_HOW_TO_READ))
+        self.board.table.cellDoubleClicked.connect(self._review)
         self.board.chosen.connect(self.session.show_cells)
         self.session.shown_changed.connect(self._fill)
         self._fill()
 
+    def _review(self, *_: object) -> None:
+        if shown := self.session.shown:
+            self.doubted.emit(shown.name)
+
     def _fill(self) -> None:
         work, shown = self.session.work, self.session.shown
+        self.review_button.setEnabled(self.session.table is not None and "purity" in self.session.table)
         self.verdict.setText(verdict(work) if work else "")
         self.board.fill(latest_scores(work) if work else None, shown.name if shown else None)

@@ -21,6 +21,7 @@ from situlab.plugin.widgets.panel import WorkPanel, tip
 if TYPE_CHECKING:
     import pandas as pd
 
+_ROW_PX = 22
 _COLUMN_TIPS = {
     "NMP": "Negative marker purity by the reference: 1 if no gene lands in a cell type that lacks it, and 0 by chance.",
     "Exclusivity": "1 if genes that seldom share a nucleus never share a cell, and 0 by chance. It needs no reference.",
@@ -56,11 +57,11 @@ class ScoreBoard(QWidget):
             tip("Up and to the right is better. Bars are 95% intervals. Click a point to choose it.")
         )
         self.canvas.mpl_connect("pick_event", lambda event: self._choose(int(event.artist.get_gid() or 0)))
-        self.table = QTableWidget(editTriggers=QAbstractItemView.EditTrigger.NoEditTriggers, minimumHeight=120)
+        self.table = QTableWidget(editTriggers=QAbstractItemView.EditTrigger.NoEditTriggers)
         self.table.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.table.verticalHeader().hide()
-        self.table.verticalHeader().setDefaultSectionSize(22)
+        self.table.verticalHeader().setDefaultSectionSize(_ROW_PX)
         self.table.setWordWrap(False)
         self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.table.cellClicked.connect(self._choose)
@@ -68,12 +69,14 @@ class ScoreBoard(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.canvas)
         layout.addWidget(self.table)
+        layout.addStretch()
 
     def fill(self, scores: "pd.DataFrame | None", marked: str | None = None) -> None:
         self.scores, self._marked = None if scores is None or scores.empty else scores, marked
         header, *rows = [[]] if self.scores is None else format_scores(self.scores)
         self.table.clearSelection()
         self.table.setRowCount(len(rows))
+        self.table.setFixedHeight(_ROW_PX * (1 + min(max(len(rows), 3), 8)) + 8)
         self.table.setColumnCount(len(header))
         for j, title in enumerate(header):
             self.table.setHorizontalHeaderItem(j, item := QTableWidgetItem(title))

@@ -1,9 +1,10 @@
 """The page that shows on the tissue where the section or its cells are poor."""
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QCheckBox, QListWidget, QListWidgetItem
 
 from situlab.model.geometry import Box
+from situlab.pipeline.corrections.doubts import LEAST_MISPLACED
 from situlab.pipeline.mapping import run_map
 from situlab.pipeline.registry import QUALITY_MAPPERS
 from situlab.pipeline.transfer import transfer_types
@@ -13,7 +14,6 @@ from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.plugin.widgets.quality.parts import Page
 
 _N_WORST = 100
-_LEAST_MISPLACED = 5
 _VIEW_UM = 60
 
 
@@ -41,7 +41,12 @@ class TissuePage(Page):
         self.worst.currentItemChanged.connect(self._fly)
         self.session.shown_changed.connect(self._on_shown)
         self.session.map_changed.connect(self._on_map)
+        self.session.opened.connect(self._on_opened)
         self._on_shown()
+
+    def _on_opened(self) -> None:
+        with QSignalBlocker(self.overlay):
+            self.overlay.choose(self.session.map_method)
 
     def _on_map(self) -> None:
         if not self.session.map_method:
@@ -51,7 +56,7 @@ class TissuePage(Page):
         session = self.session
         self.worst.clear()
         if (table := session.table) is not None and "purity" in table:
-            for cell in table[table["n_misplaced"] >= _LEAST_MISPLACED].nsmallest(_N_WORST, "purity").itertuples():
+            for cell in table[table["n_misplaced"] >= LEAST_MISPLACED].nsmallest(_N_WORST, "purity").itertuples():
                 name = getattr(cell, "cell_id", cell.label)
                 item = QListWidgetItem(
                     f"{cell.purity:.2f}   cell {name}, {cell.cell_type}, {cell.n_misplaced} misplaced"

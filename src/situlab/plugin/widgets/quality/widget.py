@@ -3,11 +3,14 @@
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtWidgets import QFileDialog, QLineEdit, QTabWidget
+from napari.utils.notifications import show_info
+from qtpy.QtWidgets import QFileDialog, QLineEdit
 
+from situlab.pipeline.corrections.editor import unfinished_corrections
 from situlab.pipeline.scoring import score_segmentations
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, tip
+from situlab.plugin.widgets.panel import Choice, Tabs, WorkPanel, button, form, row, tip
 from situlab.plugin.widgets.quality.compare import ComparePage
+from situlab.plugin.widgets.quality.review import ReviewPage
 from situlab.plugin.widgets.quality.sweep import SweepPage
 from situlab.plugin.widgets.quality.tables import TablesPage
 from situlab.plugin.widgets.quality.tissue import TissuePage
@@ -26,20 +29,17 @@ class QualityWidget(WorkPanel):
         self.score_button = button("Score all segmentations", self.score)
         self.compare, self.tissue = ComparePage(self), TissuePage(self)
         self.sweep, self.tables = SweepPage(self), TablesPage(self)
-        self.pages = QTabWidget()
-        for title, page in {
-            "Compare": self.compare,
-            "On tissue": self.tissue,
-            "Sweep": self.sweep,
-            "Tables": self.tables,
-        }.items():
-            self.pages.addTab(page, title)
+        self.review = ReviewPage(self)
+        pages = {"Compare": self.compare, "On tissue": self.tissue, "Review": self.review}
+        self.pages = Tabs(pages | {"Sweep": self.sweep, "Tables": self.tables})
         self.stack(
             form({"Reference": row(self.reference, button("…", self._pick_reference)), "Cell types": self.label_key})
         )
         self.stack(self.score_button, self.status, self.pages)
 
         self.reference.editingFinished.connect(self._list_columns)
+        self.compare.doubted.connect(self.review_worst)
+        self.review.unfinished.connect(self._on_unfinished)
         self._lister.failed.connect(self._on_bad_reference)
         self.runner.busy_changed.connect(self.score_button.setDisabled)
         self.on_opened()
@@ -51,6 +51,17 @@ class QualityWidget(WorkPanel):
         self.reference.setText(str(last.path) if last else "")
         self.label_key.offer([(last.label_key, last.label_key)] if last else [])
         self._list_columns()
+        if self.session.work and (names := unfinished_corrections(self.session.work)):
+            self.pages.setCurrentWidget(self.review)
+            show_info(f"There are unfinished edits to {len(names)} of the segmentations. Resume under Quality, Review.")
+
+    def _on_unfinished(self, names: list[str]) -> None:
+        self.pages.setTabText(self.pages.indexOf(self.review), "Review" + " •" * bool(names))
+
+    def review_worst(self, name: str) -> None:
+        """Go to the least pure cell of a segmentation."""
+        self.pages.setCurrentWidget(self.review)
+        self.review.review(name, lambda: self.review.stepper.start("purity"))
 
     def _reference_path(self) -> Path | None:
         return Path(text).expanduser() if (text := self.reference.text().strip()) else None

@@ -1,0 +1,108 @@
+import numpy as np
+from helpers import points_of, typed_cells
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtWidgets import QComboBox, QLineEdit, QPushButton
+
+import situlab
+from situlab.model.geometry import Box
+from situlab.plugin.frame import look_at, view_box
+
+
+def review(bench, path, cells=None):
+    bench.open(path)
+    if cells:
+        bench.session.show_cells(cells)
+    bench.quality.pages.setCurrentWidget(bench.quality.review)
+    bench.quality.show()
+    bench.wait()
+    return bench.quality.review
+
+
+def nearest(cells, label):
+    return int(np.argsort(np.hypot(*(cells.positions - cells.positions[label - 1]).T))[1]) + 1
+
+
+def test_a_poor_score_leads_to_its_cell_which_naparis_tools_correct(model, work, qtbot):
+    model.open(work.path)
+    model.session.show_cells("vendor")
+    model.quality.show()
+    model.quality.compare.review_button.click()
+    model.wait()
+    model.wait()
+    page, cells, points = model.quality.review, work["vendor"], points_of(work)
+    worst = situlab.doubtful_cells(work, "vendor", reason="purity").iloc[0]
+    before, other, layer = cells.labels(points), nearest(cells, worst.label), page.editing.layer
+    assert (page.chosen, view_box(model.viewer).contains(worst.x_um, worst.y_um)) == ([worst.label], True)
+    colours = model.viewer.layers["chosen cell"].face_color
+    assert (colours[:, 3].sum(), model.viewer.layers["vendor"].visible) == ((before == worst.label).sum(), False)
+    assert all(control.toolTip() for control in page.findChildren((QPushButton, QComboBox, QLineEdit)))
+
+    layer.fill(np.argwhere(layer.data == other)[0], layer.selected_label)
+    qtbot.waitUntil(lambda: len(page.corrections) == 1)
+    assert f"{np.isin(before, [worst.label, other]).sum():,} transcripts" in page.facts.text()
+
+    # Undoing outlasts a move of the layer, and napari's "new label" does not take a distant cell's.
+    look_at(model.viewer, Box(0, 0, 40, 30))
+    model.wait()
+    layer.undo()
+    assert np.array_equal(page.corrections.draft.labels(points), before)
+    layer.redo()
+    layer.paint(layer.world_to_data((15, 20)), taken := int(layer.data.max()) + 1)
+    qtbot.waitUntil(lambda: len(page.corrections) == 2)
+    assert (taken <= cells.n_cells, page.chosen) == (True, [cells.n_cells + 1])
+    assert page.corrections.describe(page.chosen[0]).box.contains(20, 15)
+
+    page.keep_button.click()
+    model.wait()
+    assert (model.session.shown.name, page.editing.layer) == ("vendor-corrected", None)
+    assert model.quality.compare.board.scores.nmp_scaled.notna().all()
+
+
+def test_unfinished_edits_are_offered_and_outlast_their_layer_and_the_section(model, work):
+    situlab.Corrections(work, "vendor").delete(5)
+    page = review(model, work.path)
+    assert (page.offer.isVisible(), page.offer.text()) == (True, "Unfinished edits to “vendor”.")
+    page.resume_button.click()
+    model.wait()
+    assert view_box(model.viewer).contains(*work["vendor"].positions[4])
+    assert (5 in page.editing.layer.data, page.count.text(), page.offer.isVisible()) == (False, "1 edit", False)
+
+    model.viewer.layers.remove(page.editing.layer)
+    assert (model.viewer.layers["vendor"].visible, page.offer.isVisible()) == (True, True)
+    page.go_to(40)
+    page.split_button.click()
+    look_at(model.viewer, Box(0, 0, 5000, 5000))
+    model.wait()
+    assert (page.editing.layer.visible, page.hint.text().startswith("Zoom in")) == (False, True)
+
+    page.keep_button.click()
+    model.viewer.layers.clear()
+    model.wait()
+    model.quality.runner._thread.submit(int).result()
+    kept = work.segmentations.get("vendor-corrected")
+    assert len(kept.provenance.origin.parameters["edits"] if kept else situlab.Corrections(work, "vendor")) == 2
+    assert (page.corrections, len(model.viewer.layers)) == (None, 0)
+
+
+def test_cells_without_transcripts_cannot_be_corrected(model, tmp_path):
+    typed_cells(60).write_h5ad(tmp_path / "cells.h5ad")
+    page = review(model, tmp_path / "cells.h5ad")
+    assert ("came without transcripts" in page.facts.text(), page.new_button.isEnabled()) == (True, False)
+
+
+def test_clicking_chooses_cells_to_merge_and_the_shortcut_undoes(window, work, qtbot):
+    page, cells = review(window, work.path, "vendor"), work["vendor"]
+    window.quality.parent().raise_()
+    first = int(np.hypot(*(cells.positions - 150).T).argmin()) + 1
+    look_at(window.viewer, Box(120, 120, 180, 180))
+    window.wait()
+    canvas, zoom = window.viewer.window._qt_viewer.canvas.native, window.viewer.scene.camera.zoom
+    keys = Qt.KeyboardModifier
+    for label, key in ((first, keys.NoModifier), (nearest(cells, first), keys.ShiftModifier)):
+        place = canvas.rect().center() + QPoint(*((cells.positions[label - 1] - 150) * zoom).astype(int).tolist())
+        qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, key, place)
+    assert page.chosen == [first, nearest(cells, first)]
+    page.merge_button.click()
+    assert situlab.unfinished_corrections(work) == ["vendor"]
+    qtbot.keyClick(canvas, Qt.Key.Key_Z, keys.ControlModifier)
+    assert situlab.unfinished_corrections(work) == []
