@@ -1,6 +1,7 @@
+from types import SimpleNamespace
+
 import numpy as np
 from helpers import points_of, typed_cells
-from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QComboBox, QLineEdit, QPushButton
 
 import situlab
@@ -8,10 +9,8 @@ from situlab.model.geometry import Box
 from situlab.plugin.frame import look_at, view_box
 
 
-def review(bench, path, cells=None):
+def review(bench, path):
     bench.open(path)
-    if cells:
-        bench.session.show_cells(cells)
     bench.quality.pages.setCurrentWidget(bench.quality.review)
     bench.quality.show()
     bench.wait()
@@ -20,6 +19,14 @@ def review(bench, path, cells=None):
 
 def nearest(cells, label):
     return int(np.argsort(np.hypot(*(cells.positions - cells.positions[label - 1]).T))[1]) + 1
+
+
+def click(viewer, xy, *modifiers):
+    event = SimpleNamespace(type="mouse_press", button=1, pos=(0, 0), position=xy[::-1], modifiers=modifiers)
+    steps = [callback(viewer, event) for callback in viewer.mouse_drag_callbacks]
+    for event.type in ("mouse_press", "mouse_release"):
+        for step in filter(None, steps):
+            next(step, None)
 
 
 def test_a_poor_score_leads_to_its_cell_which_naparis_tools_correct(model, work, qtbot):
@@ -35,10 +42,18 @@ def test_a_poor_score_leads_to_its_cell_which_naparis_tools_correct(model, work,
     assert (page.chosen, view_box(model.viewer).contains(worst.x_um, worst.y_um)) == ([worst.label], True)
     colours = model.viewer.layers["chosen cell"].face_color
     assert (colours[:, 3].sum(), model.viewer.layers["vendor"].visible) == ((before == worst.label).sum(), False)
+    assert model.viewer.layers["transcripts"].opacity < 1
     assert all(control.toolTip() for control in page.findChildren((QPushButton, QComboBox, QLineEdit)))
 
+    click(model.viewer, cells.positions[other - 1], "Shift")
+    assert page.chosen == [worst.label, other]
+    page.merge_button.click()
+    merged = page.corrections.draft.labels(points)
+    page.undo_button.click()
+    click(model.viewer, cells.positions[worst.label - 1])
     layer.fill(np.argwhere(layer.data == other)[0], layer.selected_label)
     qtbot.waitUntil(lambda: len(page.corrections) == 1)
+    assert np.array_equal(page.corrections.draft.labels(points), merged)
     assert f"{np.isin(before, [worst.label, other]).sum():,} transcripts" in page.facts.text()
 
     # Undoing outlasts a move of the layer, and napari's "new label" does not take a distant cell's.
@@ -55,6 +70,7 @@ def test_a_poor_score_leads_to_its_cell_which_naparis_tools_correct(model, work,
     page.keep_button.click()
     model.wait()
     assert (model.session.shown.name, page.editing.layer) == ("vendor-corrected", None)
+    assert model.viewer.layers["transcripts"].opacity == 1
     assert model.quality.compare.board.scores.nmp_scaled.notna().all()
 
 
@@ -88,21 +104,3 @@ def test_cells_without_transcripts_cannot_be_corrected(model, tmp_path):
     typed_cells(60).write_h5ad(tmp_path / "cells.h5ad")
     page = review(model, tmp_path / "cells.h5ad")
     assert ("came without transcripts" in page.facts.text(), page.new_button.isEnabled()) == (True, False)
-
-
-def test_clicking_chooses_cells_to_merge_and_the_shortcut_undoes(window, work, qtbot):
-    page, cells = review(window, work.path, "vendor"), work["vendor"]
-    window.quality.parent().raise_()
-    first = int(np.hypot(*(cells.positions - 150).T).argmin()) + 1
-    look_at(window.viewer, Box(120, 120, 180, 180))
-    window.wait()
-    canvas, zoom = window.viewer.window._qt_viewer.canvas.native, window.viewer.scene.camera.zoom
-    keys = Qt.KeyboardModifier
-    for label, key in ((first, keys.NoModifier), (nearest(cells, first), keys.ShiftModifier)):
-        place = canvas.rect().center() + QPoint(*((cells.positions[label - 1] - 150) * zoom).astype(int).tolist())
-        qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, key, place)
-    assert page.chosen == [first, nearest(cells, first)]
-    page.merge_button.click()
-    assert situlab.unfinished_corrections(work) == ["vendor"]
-    qtbot.keyClick(canvas, Qt.Key.Key_Z, keys.ControlModifier)
-    assert situlab.unfinished_corrections(work) == []

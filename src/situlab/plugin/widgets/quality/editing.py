@@ -97,7 +97,10 @@ class EditingLayers(QObject):
         """Fade the other transcripts, unless the user has set their opacity."""
         for layer in layers.ours(self._viewer, "transcripts"):
             if layer.opacity in (1, _DIMMED):
-                layer.opacity = _DIMMED if wanted else 1
+                # As its usual look, the fading is not remembered as the user's own choice.
+                usual = layer.metadata[layers.KEY].get("look", {})
+                usual["opacity"] = _DIMMED if wanted else 1
+                layer.opacity = usual["opacity"]
 
     def _show_stored(self, visible: bool) -> None:
         for layer in layers.ours(self._viewer, "cells", shown.id) if (shown := self._session.shown) else []:

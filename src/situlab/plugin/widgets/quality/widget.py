@@ -51,9 +51,9 @@ class QualityWidget(WorkPanel):
         self.reference.setText(str(last.path) if last else "")
         self.label_key.offer([(last.label_key, last.label_key)] if last else [])
         self._list_columns()
-        if self.session.work and (names := unfinished_corrections(self.session.work)):
+        if self.session.work and unfinished_corrections(self.session.work):
             self.pages.setCurrentWidget(self.review)
-            show_info(f"There are unfinished edits to {len(names)} of the segmentations. Resume under Quality, Review.")
+            show_info("Unfinished edits: see Quality > Review.")
 
     def _on_unfinished(self, names: list[str]) -> None:
         self.pages.setTabText(self.pages.indexOf(self.review), "Review" + " •" * bool(names))
