@@ -45,3 +45,25 @@ def test_the_widget_offers_what_fits_and_shows_ranger_s_command(model, tmp_path,
         monkeypatch.setattr(QMessageBox, "question", lambda *_, answer=answer: QMessageBox.StandardButton[answer])
         write("r")
         assert layout in (tmp_path / "r" / "polygons.geojson").read_text()
+
+
+def test_the_widget_writes_one_region_alone(model, tmp_path, monkeypatch):
+    table = scatter()
+    work = open_bundle(tmp_path, table.assign(cell_id=table.x_location.astype(int) // 30 + 1))
+    model.open(work.path)
+    export = model.export
+    assert export.region.isHidden()
+    situlab.add_regions(export.session.work, "parts", {"a": [(0, 0), (60, 0), (60, 60), (0, 60)]})
+    export.session.regions_changed.emit()
+    export.result.choose("parts")
+    assert offered(export.format) == ["csv", "tiff", "zarr", "geojson"]
+    export.result.choose("vendor")
+    export.format.choose("csv")
+    assert offered(export.region) == [None, "parts/a", "parts/everything else"]
+    export.region.choose("parts/a")
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "a.csv"), ""))
+    export.export_button.click()
+    model.wait()
+    assert pd.read_csv(tmp_path / "a.csv").cell_id.tolist() == [1, 2] and "2 of 3" in export.status.message.text()
+    export.format.choose("ranger")
+    assert export.region.isHidden() and export.region.currentData() is None

@@ -11,8 +11,11 @@ from situlab.cli.output import progress, say
 if TYPE_CHECKING:
     from situlab.pipeline.writers import Report
 
-_FORMATS = "One of h5ad, csv, tiff, zarr, transcripts, geojson, spatialdata, ranger, explorer-groups and baysor."
+_FORMATS = (
+    "One of h5ad, csv, summary, tiff, zarr, transcripts, geojson, spatialdata, ranger, explorer-groups and baysor."
+)
 _COLUMN = "The cells' column that gives an image its values, or geojson and explorer-groups their classes."
+_REGION = "Write this region alone: NAME, or SET/NAME. `SET/everything else` is what lies in none of a set."
 _ID_MAP = "For explorer-groups: the cell_id_map.csv.gz of Xenium Ranger's import, or its output folder."
 
 
@@ -24,6 +27,7 @@ def export(
     to: Annotated[str, Parameter(help=_FORMATS)],
     output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file or folder to write.")],
     column: Annotated[str | None, Parameter(help=_COLUMN)] = None,
+    region: Annotated[str | None, Parameter(help=_REGION)] = None,
     ranger_version: Annotated[int | None, Parameter(help="For ranger: 4, the default, or 3.")] = None,
     id_map: Annotated[Path | None, Parameter(help=_ID_MAP)] = None,
     overwrite: Annotated[bool, Parameter(help="Replace the file, or an earlier export's folder.")] = False,
@@ -39,6 +43,7 @@ def export(
             output,
             to=to.lower(),
             column=column,
+            region=region,
             ranger_version=ranger_version,
             id_map=id_map,
             overwrite=overwrite,

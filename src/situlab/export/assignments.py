@@ -1,5 +1,7 @@
 """The table of assigned transcripts and the polygon files that Baysor writes and Xenium Ranger reads."""
 
+import csv
+import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -31,7 +33,8 @@ def write_plain_csv(path: Path, tables: Iterable[pa.Table], *, quoted: bool = Fa
     first = next(tables)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
     with path.open("wb") as file:
-        file.write(f"{','.join(first.column_names)}\n".encode())
+        csv.writer(header := io.StringIO(), lineterminator="\n").writerow(first.column_names)
+        file.write(header.getvalue().encode())
         with pyarrow.csv.CSVWriter(file, first.schema, write_options=options) as writer:
             for table in chain([first], tables):
                 writer.write_table(table)

@@ -14,6 +14,7 @@ from scipy import sparse
 from situlab.export.assignments import cell_names, write_plain_csv, write_polygons
 from situlab.export.folders import write_record
 from situlab.export.polygons import cell_polygons, largest_pieces
+from situlab.export.selection import Places, Selection, as_arrow
 from situlab.export.transcripts import transcript_tables
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
@@ -21,23 +22,27 @@ from situlab.numerics.shapes import convex_hulls
 from situlab.store.segmentation import Segmentation
 
 _NAMES = {"x_um": "x", "y_um": "y", "z_um": "z", "confidence": "assignment_confidence"}
+# No set of regions may give its name to a column that readers of these files would take for Baysor's own.
+_TAKEN = (*_NAMES.values(), "confidence", "cluster", "label", "assignment", "Name", "CellID")
 _LOOM_GENES, _LOOM_CELLS = 64, 512
 
 
-def _tables(cells: Segmentation, monitor: Monitor) -> Iterator[pa.Table]:
-    for table in transcript_tables(cells, monitor):
+def _tables(cells: Segmentation, only: Selection | None, monitor: Monitor) -> Iterator[pa.Table]:
+    for table in transcript_tables(cells, monitor, only=only):
         yield table.rename_columns([_NAMES.get(name, name) for name in table.column_names])
 
 
-def _molecules(cells: Segmentation, monitor: Monitor) -> Iterator[pa.Table]:
+def _molecules(cells: Segmentation, places: Places, only: Selection | None, monitor: Monitor) -> Iterator[pa.Table]:
     names, first = cell_names(cells), 1
-    for table in _tables(cells, monitor):
+    for table in _tables(cells, only, monitor):
         labels, given = table["label"].to_numpy(), table.column_names
         columns = {name: table[name] for name in ("transcript_id", "x", "y", "z", "gene") if name in given}
         columns |= {"molecule_id": np.arange(first, first + len(table)), "cell": names.take(labels)}
         if "assignment_confidence" in given:
             columns["assignment_confidence"] = table["assignment_confidence"]
-        yield pa.table(columns | {"is_noise": labels == 0})
+        columns["is_noise"] = labels == 0
+        regions = places(table["x"].to_numpy(), table["y"].to_numpy(), [*columns, *_TAKEN])
+        yield pa.table(columns | {name: as_arrow(column) for name, column in regions.items()})
         first += len(table)
 
 
@@ -60,11 +65,11 @@ def _measure(points: pd.DataFrame) -> pd.DataFrame:
     return stats
 
 
-def _cell_stats(cells: Segmentation, monitor: Monitor) -> pd.DataFrame:
+def _cell_stats(cells: Segmentation, only: Selection | None, monitor: Monitor) -> pd.DataFrame:
     """A row for each cell that has transcripts, by label. A cell's rows are held only until its last has come."""
     awaited = np.append(0, cells.table["n_transcripts"].to_numpy())
     held, parts = [], []
-    for table in _tables(cells, monitor):
+    for table in _tables(cells, only, monitor):
         points = table.select([n for n in table.column_names if n in ("label", *_NAMES.values())]).to_pandas()
         held.append(points[points["label"] > 0])
         awaited -= np.bincount(held[-1]["label"], minlength=len(awaited))
@@ -87,7 +92,11 @@ def _write_loom(path: Path, counts: sparse.csr_matrix, genes: list[str], stats: 
         file.create_dataset("col_attrs/Name", data=stats["cell"].tolist(), dtype=text)
         file["col_attrs/CellID"] = stats.index.to_numpy(float)
         for name, column in stats.drop(columns="cell").items():
-            file[f"col_attrs/{name}"] = column.to_numpy()
+            key, values = f"col_attrs/{str(name).replace('/', '_')}", column.to_numpy()
+            if values.dtype.kind == "O":
+                file.create_dataset(key, data=values.tolist(), dtype=text)
+            else:  # Loom has no booleans.
+                file[key] = values.astype(np.uint8) if values.dtype == bool else values
         shape = (len(genes), len(rows))
         chunks = (min(shape[0], _LOOM_GENES), min(shape[1], _LOOM_CELLS))
         matrix = file.create_dataset("matrix", shape, np.int32, chunks=chunks, compression="gzip", compression_opts=2)
@@ -97,27 +106,36 @@ def _write_loom(path: Path, counts: sparse.csr_matrix, genes: list[str], stats: 
             matrix[:, span] = counts[rows[span]].astype(np.int32).toarray().T
 
 
-def write_baysor(cells: Segmentation, folder: Path, monitor: Monitor) -> list[str]:
+def write_baysor(
+    cells: Segmentation, folder: Path, monitor: Monitor, *, places: Places, only: Selection | None
+) -> list[str]:
     """Write the molecules, cell statistics, counts and polygons. Return what the user should know."""
     filled = np.append(False, cells.table["n_transcripts"].to_numpy() > 0)
+    filled &= only.labels if only else True
     if not filled.any():
-        raise SitulabError(f"No cell of {cells.name!r} has a transcript. Export another result.")
+        where = f" in {only}" if only else ""
+        raise SitulabError(f"No cell of {cells.name!r}{where} has a transcript. Export another result.")
     folder.mkdir()
-    quoted = any(re.search(r'[,"\r\n]', gene) for gene in cells.genes)
-    write_plain_csv(folder / "segmentation.csv", _molecules(cells, monitor), quoted=quoted)
+    sets = places(np.zeros(0), np.zeros(0), ()).values()
+    words = [*cells.genes, *(name for column in sets for name in getattr(column, "categories", ()))]
+    quoted = any(re.search(r'[,"\r\n]', word) for word in words)
+    write_plain_csv(folder / "segmentation.csv", _molecules(cells, places, only, monitor), quoted=quoted)
 
-    stats = _cell_stats(cells, monitor)
+    stats = _cell_stats(cells, only, monitor)
     stats.insert(0, "cell", cell_names(cells).take(stats.index.to_numpy()).to_pylist())
+    x, y = (cells.table[name].to_numpy()[stats.index.to_numpy() - 1] for name in ("x_um", "y_um"))
+    for name, column in places(x, y, [*stats, *_TAKEN]).items():
+        stats[name] = column if isinstance(column, np.ndarray) else as_arrow(column).fill_null("").to_pylist()
     stats.to_csv(folder / "segmentation_cell_stats.csv", index=False, float_format="%.8g", na_rep="NaN")
     _write_loom(folder / "segmentation_counts.loom", cells.counts(monitor), cells.genes, stats, monitor)
 
     for name, as_features in (("segmentation_polygons_2d.json", True), ("segmentation_polygons.json", False)):
         batches = (
             (labels[filled[labels]], largest_pieces(shapes[filled[labels]]))
-            for labels, shapes in cell_polygons(cells, monitor)
+            for labels, shapes in cell_polygons(cells, monitor, only=only)
         )
         write_polygons(folder / name, cells, batches, as_features=as_features)
-    n_empty = cells.n_cells - len(stats)
+    n_empty = (only.labels.sum() if only else cells.n_cells) - len(stats)
     notes = [f"Cells left out, having no transcript: {n_empty:,}."] if n_empty else []
-    write_record(folder, cells, notes)
+    write_record(folder, cells, notes, region=str(only) if only else None)
     return notes

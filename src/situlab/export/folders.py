@@ -33,12 +33,16 @@ class Layout:
         )
 
 
-def describe(result: Result) -> dict[str, object]:
-    """The name and provenance that travel with an export."""
-    return {"result": result.name, "provenance": result.provenance.model_dump(mode="json", exclude={"details"})}
+def describe(result: Result, region: str | None = None) -> dict[str, object]:
+    """The name and provenance that travel with an export, and the region that it is limited to."""
+    facts: dict[str, object] = {
+        "result": result.name,
+        "provenance": result.provenance.model_dump(mode="json", exclude={"details"}),
+    }
+    return facts | ({"region": region} if region else {})
 
 
-def write_record(folder: Path, result: Result, notes: list[str]) -> None:
+def write_record(folder: Path, result: Result, notes: list[str], *, region: str | None = None) -> None:
     """Say in a folder what it was made from. This also marks it as situlab's."""
-    record = {"situlab": describe(result) | {"notes": notes}}
+    record = {"situlab": describe(result, region) | {"notes": notes}}
     (folder / _RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")

@@ -1,7 +1,9 @@
 """Cells as an h5ad file that scanpy and squidpy use as it is."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import anndata
 import numpy as np
@@ -9,7 +11,6 @@ import pandas as pd
 
 from situlab.model.monitor import Monitor
 from situlab.model.section import Image, Section
-from situlab.store.results import Annotation
 from situlab.store.segmentation import Segmentation
 
 _BACKDROP_SIDE = 2000
@@ -37,18 +38,12 @@ def add_gene_columns(data: anndata.AnnData, table: pd.DataFrame) -> None:
         data.var[name if name == table.columns[0] else f"{table.columns[0]}_{name}"] = values
 
 
-def as_anndata(
-    cells: Segmentation, section: Section, annotations: list[Annotation], monitor: Monitor
-) -> anndata.AnnData:
-    """Raw counts, positions, the annotations' columns, and the stain as a backdrop."""
+def as_anndata(cells: Segmentation, section: Section, columns: Mapping[str, Any], monitor: Monitor) -> anndata.AnnData:
+    """Raw counts, positions, further columns such as regions and clusters, and the stain as a backdrop."""
     data = cells.cells(monitor)
-    for annotation in annotations:
-        for name, column in annotation.columns.items():
-            data.obs[name] = (
-                column.to_numpy() if column.dtype != "category" else column.array.remove_unused_categories()
-            )
-        if annotation.provenance.origin.method == "umap":
-            data.obsm["X_umap"] = annotation.table.to_numpy()
+    for name, values in columns.items():
+        column, key = pd.Series(values), name.replace("/", "_")  # HDF5 takes a slash for a folder.
+        data.obs[key] = column.to_numpy() if column.dtype != "category" else column.array.remove_unused_categories()
     provenance = cells.provenance.model_dump(mode="json", exclude={"details"})
     unit = "µm" if cells.provenance.details.get("um_per_unit", 1) == 1 else "as given"
     data.uns["situlab"] = {"spatial_unit": unit, "segmentation": cells.name, "provenance": json.dumps(provenance)}

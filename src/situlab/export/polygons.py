@@ -8,20 +8,24 @@ from typing import Any
 import numpy as np
 import shapely
 
+from situlab.export.selection import Selection
 from situlab.model.monitor import Monitor
 from situlab.store.files import read_batches
 from situlab.store.segmentation import Segmentation, outlines_of
 
 
 def cell_polygons(
-    cells: Segmentation, monitor: Monitor, *, unit_um: float = 1, decimals: int = 3
+    cells: Segmentation, monitor: Monitor, *, unit_um: float = 1, decimals: int = 3, only: Selection | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Labels, and a valid Polygon or MultiPolygon for each, a tile at a time. Cells with no area are left out."""
     n_batches = len(cells.outline_boxes)
     for number in range(n_batches):
         monitor.update("Writing outlines", number, n_batches)
         # All the rings of a cell are in one batch.
-        outlines = outlines_of(read_batches(cells.folder / "outlines.arrow", [number])[0])
+        (rings,) = read_batches(cells.folder / "outlines.arrow", [number])
+        if only and not len(rings := rings.filter(only.labels[rings["label"].to_numpy()])):
+            continue
+        outlines = outlines_of(rings)
         outlines = outlines.take(np.argsort(outlines.label, kind="stable"))
         xy = (outlines.xy.astype(float) / unit_um).round(decimals)
         parts = shapely.polygons(shapely.linearrings(xy, indices=np.repeat(np.arange(len(outlines)), outlines.sizes)))

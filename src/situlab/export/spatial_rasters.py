@@ -53,12 +53,15 @@ def _write(group: zarr.Group, planes: Sequence[LabelImage], monitor: Monitor, *,
     group.attrs.update({"ome": ome, "spatialdata_attrs": {"version": "0.3"}})
 
 
-def add_image(store: zarr.Group, name: str, image: Image, monitor: Monitor) -> None:
+def add_image(store: zarr.Group, name: str, image: Image, grid: Grid, monitor: Monitor) -> None:
+    """Add the part of an image that `grid` covers."""
+
     def read(plane: Plane, level: int, *spans: slice) -> np.ndarray:
-        return plane.read(level, *(range(span.start, span.stop) for span in spans))
+        corner = (grid.row >> level, grid.column >> level)
+        return plane.read(level, *(range(at + s.start, at + s.stop) for at, s in zip(corner, spans, strict=True)))
 
     dtype = np.result_type(*(plane.dtype for plane in image.channels.values())).type
-    planes = [LabelImage(title, image.grid, partial(read, p), dtype=dtype) for title, p in image.channels.items()]
+    planes = [LabelImage(title, grid, partial(read, p), dtype=dtype) for title, p in image.channels.items()]
     _write(store.create_group("images").create_group(name), planes, monitor, as_channels=True)
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from situlab.export.selection import Places, Selection, as_arrow
 from situlab.model.monitor import Monitor
 from situlab.store.files import gather
 from situlab.store.maps import Map
@@ -20,8 +21,15 @@ def as_spreadsheet_text(words: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(words, r"^([=+\-@\t\r])", r"'\1")
 
 
-def transcript_tables(result: Segmentation | Map, monitor: Monitor, *, for_text: bool = False) -> Iterator[pa.Table]:
-    """The usable transcripts, about a million at a time. `for_text` makes names safe in a spreadsheet."""
+def transcript_tables(
+    result: Segmentation | Map,
+    monitor: Monitor,
+    *,
+    for_text: bool = False,
+    places: Places | None = None,
+    only: Selection | None = None,
+) -> Iterator[pa.Table]:
+    """The usable transcripts, a million or fewer at a time. `for_text` makes names safe in a spreadsheet."""
 
     def words(values: pa.Array) -> pa.Array:
         return as_spreadsheet_text(values) if for_text else values
@@ -56,19 +64,28 @@ def transcript_tables(result: Segmentation | Map, monitor: Monitor, *, for_text:
                 columns["confidence"] = gather(labels, "confidence", np.float32).round(3)
             if cell_ids is not None:
                 columns["cell_id"] = cell_ids.take(columns["label"])
-        yield pa.table(columns)
+        table = pa.table(columns)
+        if only:
+            table = table.filter(only.holds(columns["x_um"], columns["y_um"], columns["label"] if only.cells else None))
+        if places:
+            for name, column in places(table["x_um"].to_numpy(), table["y_um"].to_numpy(), columns).items():
+                table = table.append_column(words(pa.array([name]))[0].as_py(), as_arrow(column, words))
+        yield table
 
 
-def write_transcripts(result: Segmentation | Map, path: Path, monitor: Monitor) -> None:
-    """Write every usable transcript, as Parquet unless the name ends in .csv or .csv.gz."""
+def write_transcripts(
+    result: Segmentation | Map, path: Path, monitor: Monitor, *, places: Places, only: Selection | None
+) -> None:
+    """Write the usable transcripts, as Parquet unless the name ends in .csv or .csv.gz."""
     for_text = path.name.lower().endswith((".csv", ".csv.gz"))
-    tables = transcript_tables(result, monitor, for_text=for_text)
+    tables = transcript_tables(result, monitor, for_text=for_text, places=places, only=only)
     first = next(tables)
     with pa.output_stream(path) as stream:
         if for_text:
             writer = pyarrow.csv.CSVWriter(stream, first.schema)
         else:
-            writer = pq.ParquetWriter(stream, first.schema, use_dictionary=["gene", "cell_id", "class"])
+            texts = [field.name for field in first.schema if field.type == pa.string()]
+            writer = pq.ParquetWriter(stream, first.schema, use_dictionary=texts)
         with writer:
             writer.write_table(first)
             for table in tables:

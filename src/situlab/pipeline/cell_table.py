@@ -32,11 +32,22 @@ def region_columns(work: Workspace, x: np.ndarray, y: np.ndarray, taken: Collect
     return columns | ({EXCLUDED: exclusion.contains(x, y)} if (exclusion := work.exclusion) else {})
 
 
+def cell_regions(work: Workspace, cells: Segmentation) -> dict[str, Regions]:
+    """The sets of regions, by the names of their columns among those of some cells."""
+    return named_regions(work, _taken(work, cells))
+
+
+def _taken(work: Workspace, cells: Segmentation) -> list[str]:
+    annotated = (name for kept in work.annotations(cells) for name in kept.table)
+    # The h5ad export names the section in `sample`.
+    return [*cells.table.column_names, *annotated, EXCLUDED, *([] if cells.given else ["sample"])]
+
+
 def added_columns(work: Workspace, cells: Segmentation) -> dict[str, Any]:
     """The regions that the cells' centres lie in, and then the columns of their annotations."""
     found = {name: column for kept in work.annotations(cells) for name, column in kept.columns.items()}
     x, y = (cells.table[name].to_numpy() for name in ("x_um", "y_um"))
-    return region_columns(work, x, y, [*cells.table.column_names, *found]) | found
+    return region_columns(work, x, y, _taken(work, cells)) | found
 
 
 def cell_table(work: Workspace, cells: Segmentation) -> "pd.DataFrame":
@@ -54,4 +65,4 @@ def column_kinds(work: Workspace, cells: Segmentation) -> dict[str, str]:
     """The columns of `cell_table`, each with NumPy's letter for its kind, without making the table."""
     tables = [cells.table.slice(0, 0).to_pandas(), *(annotation.table for annotation in work.annotations(cells))]
     kinds = {name: dtype.kind for table in tables for name, dtype in table.dtypes.items()}
-    return dict.fromkeys(named_regions(work, kinds), "O") | ({EXCLUDED: "b"} if work.exclusion else {}) | kinds
+    return dict.fromkeys(cell_regions(work, cells), "O") | ({EXCLUDED: "b"} if work.exclusion else {}) | kinds

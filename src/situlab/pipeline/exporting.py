@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from situlab.export.folders import Layout
+from situlab.export.selection import Selection
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.pipeline import writers
+from situlab.pipeline.region_choice import find_region
 from situlab.pipeline.writers import Job, Report, class_columns
 from situlab.pipeline.xenium_ids import has_bundle_cells, has_bundle_transcripts
 from situlab.readers.ranger import find_id_map
 from situlab.store.files import atomic
 from situlab.store.maps import Map
-from situlab.store.results import Annotation, Result
+from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -24,7 +26,7 @@ RANGER_VERSIONS = (4, 3)
 
 @dataclass(frozen=True)
 class Need:
-    """A condition on a segmentation or map, and what to say if it fails."""
+    """A condition on what is written, and what to say if it fails."""
 
     met: Callable[[Workspace, Any], bool]
     otherwise: str
@@ -35,6 +37,7 @@ class Format:
     """`endings` are the name's possible endings, the usual one first; a `folder` with none takes any name.
 
     `column` says what a column of the cells becomes, if the format takes one, and `options` lists its other options.
+    `undivided` says why it cannot hold one region alone, if it cannot.
     """
 
     title: str
@@ -46,12 +49,15 @@ class Format:
     column: Literal["pixels", "classes"] | None = None
     options: tuple[str, ...] = ()
     folder: Layout | None = None
+    undivided: str = ""
 
 
 _TRANSCRIPTS = Need(lambda work, _: len(work.transcripts) > 0, "This section has no transcripts")
 _OUTLINES = Need(
-    lambda _, result: bool(result.classes) if isinstance(result, Map) else not result.given, "It has no outlines"
+    lambda _, result: not result.given if isinstance(result, Segmentation) else bool(result.classes),
+    "It has no outlines",
 )
+_SUMMARY = Need(lambda _, result: result.summary is not None, "Its method gives none")
 _BUNDLE = Need(
     lambda work, _: has_bundle_transcripts(work),
     "Ranger needs a Xenium bundle's own transcript ids, so open the bundle's folder and segment that",
@@ -63,10 +69,10 @@ _EXPLORER = Need(
     lambda work, cells: has_bundle_transcripts(work) or has_bundle_cells(work, cells),
     "Its cells are not those of a Xenium bundle",
 )
-_GROUPS = Need(lambda work, cells: bool(class_columns(work, cells)), "Its cells need clusters or types first")
+_GROUPS = Need(lambda work, cells: bool(class_columns(work, cells)), "Its cells need clusters, types or regions first")
 
-_CELLS, _ANY = (Segmentation, Annotation), (Segmentation, Annotation, Map)
-_IMAGE = "Cells on the pixels of the stain, as labels or a column's values; or a map on its own."
+_CELLS, _ANY = (Segmentation, Annotation), (Segmentation, Annotation, Map, Regions)
+_IMAGE = "Cells or regions on the pixels of the stain, as labels or a column's values; or a map on its own."
 FORMATS: dict[str, Format] = {
     "h5ad": Format(
         "Cells × genes (h5ad)",
@@ -76,11 +82,20 @@ FORMATS: dict[str, Format] = {
         _CELLS,
     ),
     "csv": Format(
-        "Cell table (CSV)",
-        "A row for each cell, with its position, clusters, sketches and scores.",
+        "Table (CSV)",
+        "A row for each cell, region or gene, with all its columns.",
         (".csv",),
         writers.csv,
-        _CELLS,
+        (Segmentation, Table, Regions),
+    ),
+    "summary": Format(
+        "The method's checks (CSV)",
+        "The table that the method gave about the whole result, such as how well held-out genes were imputed.",
+        (".csv",),
+        writers.summary,
+        (Table,),
+        needs=(_SUMMARY,),
+        undivided="A summary is of the whole result",
     ),
     "tiff": Format("Image (OME-TIFF)", _IMAGE, (".ome.tif", ".tif", ".tiff"), writers.tiff, _ANY, column="pixels"),
     "zarr": Format(
@@ -94,7 +109,7 @@ FORMATS: dict[str, Format] = {
     ),
     "transcripts": Format(
         "Transcripts (Parquet or CSV)",
-        "Every usable transcript, with its own id and its cell, class or value.",
+        "Every usable transcript, with its own id, its regions, and its cell, class or value.",
         (".parquet", ".csv", ".csv.gz"),
         writers.transcripts,
         (Segmentation, Map),
@@ -111,13 +126,14 @@ FORMATS: dict[str, Format] = {
     ),
     "spatialdata": Format(
         "SpatialData (Zarr)",
-        "The image, the transcripts, and the cells' labels, outlines and table, in one store.",
+        "The image, the transcripts, the regions, and the cells' labels, outlines and table, in one store.",
         (".zarr",),
         writers.spatialdata,
         _CELLS,
         folder=Layout(
             r"((images|labels|points|shapes|tables)/)?zarr\.json"
-            r"|(images/image|labels/cell_labels|points/transcripts|shapes/cell_boundaries|tables/table)/.*",
+            r"|(images/image|labels/cell_labels|points/transcripts|"
+            r"shapes/(cell_boundaries|regions_[^/]+)|tables/table)/.*",
             mark="zarr.json",
         ),
     ),
@@ -130,10 +146,11 @@ FORMATS: dict[str, Format] = {
         needs=(_BUNDLE, _UNMOVED),
         options=("ranger_version",),
         folder=Layout(r"segmentation\.csv|polygons\.geojson|import\.sh"),
+        undivided="Xenium Ranger remakes the whole bundle, which would lose every other cell",
     ),
     "explorer-groups": Format(
         "Xenium Explorer groups (CSV)",
-        "Each cell's cluster or type. Cells other than the vendor's need the id map of Xenium Ranger's import.",
+        "Each cell's cluster, type or region. Cells other than the vendor's need the id map of Xenium Ranger's import.",
         (".csv",),
         writers.explorer_groups,
         _CELLS,
@@ -153,18 +170,24 @@ FORMATS: dict[str, Format] = {
 }
 
 
-def subject_of(work: Workspace, result: Result) -> Result:
+def subject_of(work: Workspace, result: Result, to: str) -> Result:
     """What is written for a result: an annotation's cells, or else the result itself."""
-    return work.cells_under(result) if isinstance(result, Annotation) else result
+    return work.cells_under(result) if isinstance(result, Annotation) and to != "summary" else result
 
 
-def _unmet(work: Workspace, result: Result, kind: Format) -> Need | None:
-    return next((need for need in kind.needs if not need.met(work, subject_of(work, result))), None)
+def _unmet(work: Workspace, result: Result, to: str) -> Need | None:
+    return next((need for need in FORMATS[to].needs if not need.met(work, subject_of(work, result, to))), None)
+
+
+def why_undivided(work: Workspace, result: Result, to: str) -> str:
+    """Why one region of a result cannot be written alone, or nothing if it can."""
+    is_table = isinstance(subject_of(work, result, to), Table)
+    return FORMATS[to].undivided or "This table is of the whole section" * is_table
 
 
 def formats_for(work: Workspace, result: Result) -> list[str]:
     """The formats that a result can be written in."""
-    return [to for to, kind in FORMATS.items() if isinstance(result, kind.kinds) and not _unmet(work, result, kind)]
+    return [to for to, kind in FORMATS.items() if isinstance(result, kind.kinds) and not _unmet(work, result, to)]
 
 
 def usual_column(result: Result, to: str) -> str | None:
@@ -206,18 +229,25 @@ def _check_request(work: Workspace, result: Result, to: str, options: dict[str, 
         raise SitulabError(f"There is no format {to!r}. Choose one of: {', '.join(FORMATS)}.")
     kind = FORMATS[to]
     fits = isinstance(result, kind.kinds)
-    if (unmet := _unmet(work, result, kind) if fits else None) or not fits:
+    if (unmet := _unmet(work, result, to) if fits else None) or not fits:
         possible = formats_for(work, result)
         why = f"{unmet.otherwise}. " if unmet else ""
         mend = f"It can be written as: {', '.join(possible)}" if possible else "Name cells or a map"
         raise SitulabError(f"The {result.kind} {result.name!r} cannot be written as `{to}`. {why}{mend}.")
-    taken = [*kind.options, *(["column"] if kind.column and not isinstance(result, Map) else [])]
+    taken = [*kind.options, *(["column"] if kind.column and isinstance(result, _CELLS) else [])]
     for option, value in options.items():
         if value is not None and option not in taken:
             flag = option.replace("_", "-")
             raise SitulabError(f"Writing this {result.kind} as `{to}` takes no {option} (--{flag}). Leave it out.")
     if options["ranger_version"] not in (None, *RANGER_VERSIONS):
         raise SitulabError(f"There is no layout for Xenium Ranger {options['ranger_version']}. Choose 3 or 4.")
+
+
+def _select(work: Workspace, result: Result, to: str, region: str) -> Selection:
+    if why := why_undivided(work, result, to):
+        raise SitulabError(f"One region cannot be written alone as `{to}`. {why}. Leave out the region (--region).")
+    subject = subject_of(work, result, to)
+    return Selection(*find_region(work, result, region), subject if isinstance(subject, Segmentation) else None)
 
 
 def _log(report: Report) -> None:
@@ -232,18 +262,22 @@ def export_result(
     *,
     to: str,
     column: str | None = None,
+    region: str | None = None,
     ranger_version: int | None = None,
     id_map: str | Path | None = None,
     overwrite: bool = False,
     tell: Callable[[Report], object] = _log,
     monitor: Monitor | None = None,
 ) -> Path:
-    """Write the segmentation, annotation or map `name` to `path`, whole or not at all.
+    """Write the result `name` to `path`, whole or not at all.
 
     `column` gives an image of cells its values, and outlines or groups their classes. An annotation, such as clusters
     or a sketch, is written as its cells are, with its first column as that one. `ranger_version` is 4, the default,
     or 3. `id_map` is Ranger's `cell_id_map.csv.gz`, or its output folder. `tell` gets the `notes` on what was written
     and the `command` to run next; by default they are logged. `docs/exports.md` describes each format.
+
+    `region`, as NAME or SET/NAME, writes that region alone: the cells whose centres lie in it, with all their
+    transcripts, and the other transcripts that lie in it. A set's regions and "SET/everything else" make the whole.
     """
     path, result = Path(path).expanduser().resolve(), work[name]
     _check_request(work, result, to, {"column": column, "ranger_version": ranger_version, "id_map": id_map})
@@ -251,12 +285,14 @@ def export_result(
     if id_map == path:
         raise SitulabError(f"{path} is the id map. Choose another name.")
     check_target(path, to, overwrite=overwrite, work=work)
-    subject = subject_of(work, result)
-    assert isinstance(subject, Segmentation | Map)
+    subject, only = subject_of(work, result, to), None if region is None else _select(work, result, to, region)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as draft:
         column = column or usual_column(result, to)
-        job = Job(work, subject, path, draft, monitor or Monitor(), column, ranger_version, id_map)
+        job = Job(work, subject, path, draft, monitor or Monitor(), column, ranger_version, id_map, only)
+        if only:
+            counted = f": {only.labels.sum():,} of {only.cells.n_cells:,} cells" if only.cells else ""
+            job.report.notes.append(f"Only “{only}” is written{counted}.")
         FORMATS[to].write(job)
     tell(job.report)
     return path

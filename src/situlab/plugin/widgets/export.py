@@ -8,20 +8,28 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox, QPlainTextEdi
 
 from situlab.model.monitor import Monitor
 from situlab.pipeline.cell_table import column_kinds
-from situlab.pipeline.exporting import FORMATS, RANGER_VERSIONS, export_result, formats_for, subject_of, usual_column
+from situlab.pipeline.exporting import (
+    FORMATS,
+    RANGER_VERSIONS,
+    export_result,
+    formats_for,
+    subject_of,
+    usual_column,
+    why_undivided,
+)
+from situlab.pipeline.region_choice import region_choices
 from situlab.pipeline.writers import Report, class_columns
 from situlab.plugin.widgets.panel import Choice, PathField, WorkPanel, button, column, form, text_label, tip
 from situlab.plugin.widgets.report import ReportButton
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 
-_KINDS = tuple({kind for format in FORMATS.values() for kind in format.kinds})
-
 
 class ExportWidget(WorkPanel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.result, self.format, self.cell_column = Choice(), Choice(), Choice()
+        self.result, self.format, self.cell_column, self.region = Choice(), Choice(), Choice(), Choice()
+        self.region.setToolTip(tip("Write one region alone. A cell goes whole with its centre."))
         self.ranger_version = Choice((f"Version {version}", version) for version in RANGER_VERSIONS)
         self.id_map = PathField("In the outs folder of Xenium Ranger's import of these cells.", "cell_id_map.csv.gz")
         self._form = form(
@@ -29,6 +37,7 @@ class ExportWidget(WorkPanel):
                 "Result": self.result,
                 "Format": self.format,
                 "Column": self.cell_column,
+                "Region": self.region,
                 "Ranger": self.ranger_version,
                 "Id map": self.id_map,
             }
@@ -49,12 +58,15 @@ class ExportWidget(WorkPanel):
         self.runner.busy_changed.connect(self.export_button.setDisabled)
         self.session.shown_changed.connect(self._on_shown)
         self.session.map_changed.connect(self._on_shown)
+        self.session.regions_changed.connect(self._on_results)
+        self.session.results_changed.connect(self._on_results)
         self.on_opened()
         self._on_shown()
 
     def on_opened(self) -> None:
         super().on_opened()
         self.id_map.clear()
+        self.region.choose(None)
         self._next.hide()
 
     def _show_row(self, field: QWidget, shown: bool) -> None:
@@ -65,12 +77,17 @@ class ExportWidget(WorkPanel):
         work, name, to = self.session.work, self.result.currentData(), self.format.currentData()
         kind, usual = FORMATS.get(to), None
         columns: Sequence[str | None] = []
-        if work and kind and kind.column and isinstance(cells := subject_of(work, work[name]), Segmentation):
+        if work and kind and kind.column and isinstance(cells := subject_of(work, work[name], to), Segmentation):
             columns = class_columns(work, cells) if kind.column == "classes" else [None, *column_kinds(work, cells)]
             usual = usual_column(work[name], to)
         self.cell_column.offer((title or "the cells' labels", title) for title in columns if title != "label")
         self.cell_column.choose(usual)
         self._show_row(self.cell_column, bool(columns))
+        divisible = work and kind and not why_undivided(work, work[name], to)
+        choices = region_choices(work, work[name]) if work and divisible else []
+        titles = [f"{regions.name}/{region}" for regions, region in choices]
+        self.region.offer([("the whole section", None), *zip(titles, titles, strict=True)])
+        self._show_row(self.region, bool(titles))
         for option in ("ranger_version", "id_map"):
             self._show_row(getattr(self, option), bool(kind and option in kind.options))
         self.about.setText(kind.about if kind else "")
@@ -80,9 +97,12 @@ class ExportWidget(WorkPanel):
         self.format.offer((FORMATS[to].title, to) for to in (formats_for(work, work[name]) if work and name else ()))
         self._on_format()
 
+    def _on_results(self) -> None:
+        self.result.offer((name, name) for name in (self.session.work.results(Result) if self.session.work else ()))
+        self._on_result()
+
     def _on_shown(self) -> None:
-        results = self.session.work.results(Result) if self.session.work else {}
-        self.result.offer((name, name) for name, result in results.items() if isinstance(result, _KINDS))
+        self._on_results()
         if showing := self.session.pinned or self.session.annotation() or self.session.shown:
             self.result.choose(showing.name)
         self._on_result()
@@ -94,7 +114,8 @@ class ExportWidget(WorkPanel):
             return
         kind = FORMATS[to]
         patterns = " ".join(f"*{ending}" for ending in kind.endings or [""])
-        usual = f"{work.source.name}-{name}{kind.endings[0] if kind.endings else f'-{to}'}".replace("/", "_")
+        stem = "-".join(filter(None, [work.source.name, name, region := self.region.currentData()]))
+        usual = f"{stem}{kind.endings[0] if kind.endings else f'-{to}'}".replace("/", "_")
         if not (chosen := QFileDialog.getSaveFileName(self, "Export", usual, f"{kind.title} ({patterns})")[0]):
             return
         named = not kind.endings or chosen.lower().endswith(kind.endings)
@@ -106,7 +127,7 @@ class ExportWidget(WorkPanel):
                 return
         given = {"ranger_version": self.ranger_version.currentData(), "id_map": self.id_map.text().strip() or None}
         options = {option: given[option] for option in kind.options}
-        options |= {"column": self.cell_column.currentData(), "overwrite": path.exists()}
+        options |= {"column": self.cell_column.currentData(), "region": region, "overwrite": path.exists()}
         reports: list[Report] = []
 
         def write(monitor: Monitor) -> Path:
