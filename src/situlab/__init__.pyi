@@ -45,8 +45,8 @@ from .pipeline.pieces import detect_regions as detect_regions
 from .pipeline.recipe import Recipe as Recipe
 from .pipeline.recipe import load_recipe as load_recipe
 from .pipeline.recipe import recipe_for as recipe_for
-from .pipeline.recipe import run_recipe as run_recipe
-from .pipeline.recipe import run_sections as run_sections
+from .pipeline.recipe_runs import run_recipe as run_recipe
+from .pipeline.recipe_runs import run_sections as run_sections
 from .pipeline.reference_types import ReferenceTypes as ReferenceTypes
 from .pipeline.regions import add_regions as add_regions
 from .pipeline.regions import import_regions as import_regions
@@ -74,6 +74,7 @@ from .pipeline.transfer import transfer_types as transfer_types
 from .pipeline.workflows import PanelCounts as PanelCounts
 from .pipeline.workflows import Workflows as Workflows
 from .pipeline.workflows import simulate_panel as simulate_panel
+from .pipeline.workspace_recipe import workspace_recipe as workspace_recipe
 from .quality.maps import AssignedMap as AssignedMap
 from .quality.maps import ControlMap as ControlMap
 from .quality.maps import DensityMap as DensityMap

@@ -24,6 +24,7 @@ from situlab.cli.options import (
     WorkOption,
 )
 from situlab.cli.output import print_json, print_scores, progress, say
+from situlab.cli.recipe import save_recipe
 from situlab.model.errors import SitulabError, explain
 
 app = App(
@@ -45,6 +46,7 @@ for _command in (quality.score, quality.sweep, quality.compare, quality.transfer
     app.command(_command)
 app.command(export.export)
 app.command(report.report)
+app.command(save_recipe, name="recipe")
 
 
 @app.command
@@ -121,7 +123,8 @@ def run(
 ) -> None:
     """Segment and score one section or several. By default: nuclei, assignment, scores and clusters."""
     from situlab.cli.segment import announce_cost
-    from situlab.pipeline.recipe import load_recipe, run_sections
+    from situlab.pipeline.recipe import load_recipe
+    from situlab.pipeline.recipe_runs import run_sections
 
     steps = load_recipe(recipe) if recipe else None
     report: dict[str, Any] = {}

@@ -1,29 +1,23 @@
-"""Recipes: a list of methods, and how to score their cells, as a TOML file."""
+"""Recipes: what to make from a section and how to score it, as a TOML file."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import tomli_w
 from pydantic import ValidationError
 
 from situlab.cells.cluster import Cluster
-from situlab.engine.schedule import Compute
 from situlab.maps.ssam import Ssam
 from situlab.model.cells import CellMethod
-from situlab.model.errors import Cancelled, SitulabError, explain, reading
-from situlab.model.method import NO_PARENT, Mapper, Method, Segmenter
-from situlab.model.monitor import Monitor
-from situlab.model.source import OpenOptions
-from situlab.pipeline.cells import run_cells
-from situlab.pipeline.judging import load_reference
-from situlab.pipeline.mapping import run_map
-from situlab.pipeline.opening import open_section
+from situlab.model.errors import SitulabError, explain, reading
+from situlab.model.method import NO_PARENT, Method
+from situlab.model.results import GIVEN
+from situlab.model.source import OpenOptions, Record
+from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived, annotation_title
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
-from situlab.pipeline.running import run_method
-from situlab.pipeline.scoring import score_segmentations
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.assign import Assign
 from situlab.store.files import write_text
@@ -31,32 +25,97 @@ from situlab.store.manifest import ReferenceFile
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 # The methods of each kind of table, in the order that the kinds run.
-_TABLES: dict[str, Mapping[str, type[Method]]] = {
+TABLES: dict[str, Mapping[str, type[Method]]] = {
+    "regions": REGION_STEPS,
     "segment": SEGMENTERS,
     "cells": CELL_METHODS,
     "sketch": SAMPLERS,
     "map": MAPPERS,
+    "derive": DERIVED_STEPS,
 }
+_USUAL_NAMES = {"drawn": "regions", "imported": "regions", "detected": "pieces"}
+# These belong to one section, and a recipe may be run on many.
+SECTION_FILES = {"image", "overlay", "alignment"}
+
+
+def table_of(method: Method) -> str:
+    return next(table for table, kinds in TABLES.items() if isinstance(method, tuple(kinds.values())))
+
+
+class Target(NamedTuple):
+    """The segmentation that a method on cells runs on, and the column that it gives."""
+
+    cells: str
+    column: str
+
+
+class ClassEdits(Record):
+    """New names and colours for a result's classes, by the names that they are made with."""
+
+    names: dict[str, str] = {}
+    colours: dict[str, str] = {}
+
+
+class _Settings(Record):
+    """All of a recipe's file but its steps."""
+
+    notes: list[str] = []
+    left_out: dict[str, str] = {}
+    open: OpenOptions = OpenOptions()
+    score: ReferenceFile | None = None
+    exclude: dict[str, list[str]] = {}
+    classes: dict[str, ClassEdits] = {}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Methods by the names of their results, in the order that they run; and the reference that scores the cells."""
+    """Methods by the names of their results; and the reference that scores the cells.
+
+    A method on cells runs on the last segmentation and is named by its column, unless it has one of `targets`.
+    `excluded` lists regions by their set, and the steps in `whole` run as if there were none. `options` open the
+    section. `left_out` says of each result that a workspace's recipe cannot repeat why that is, and `notes` what
+    else its user should know.
+    """
 
     steps: dict[str, Method]
     reference: ReferenceFile | None = None
+    targets: dict[str, Target] = field(default_factory=dict)
+    excluded: dict[str, list[str]] = field(default_factory=dict)
+    whole: frozenset[str] = frozenset()
+    classes: dict[str, ClassEdits] = field(default_factory=dict)
+    options: OpenOptions = field(default_factory=OpenOptions)
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def caveats(self) -> list[str]:
+        """`left_out` and `notes`, as lines for the user."""
+        return [*(f"“{name}” is left out. {why}" for name, why in self.left_out.items()), *self.notes]
+
+    def _step_text(self, name: str, method: Method) -> str:
+        table, target = table_of(method), self.targets.get(name)
+        values: dict[str, Any] = {} if isinstance(method, Derived) else {"name": target.column if target else name}
+        values |= {"method": method.name} | ({"cells": target.cells} if target else {})
+        values |= {"ignore_exclusion": True} if name in self.whole else {}
+        values |= method.model_dump(mode="json", exclude_none=True)
+        values |= {key: str(value.absolute()) for key, value in method if isinstance(value, Path)}
+        shapes = values.pop("shapes", None)
+        text = f"\n[[{table}]]\n{tomli_w.dumps(values)}"
+        return text + (f"[{table}.shapes]\n{tomli_w.dumps(shapes)}" if shapes else "")
 
     def save(self, path: str | Path) -> None:
-        content: dict[str, Any] = {"score": self.reference.model_dump(mode="json")} if self.reference else {}
-        text = tomli_w.dumps(content)
-        for name, method in self.steps.items():
-            values = {"name": name, "method": method.name} | method.model_dump(mode="json", exclude_none=True)
-            table = next(table for table, kinds in _TABLES.items() if type(method) in kinds.values())
-            text += f"\n[[{table}]]\n{tomli_w.dumps(values)}"
+        """Write it as TOML, in place of any file of that name."""
+        settings = _Settings(
+            notes=self.notes,
+            left_out=self.left_out,
+            open=self.options,
+            score=self.reference,
+            exclude=self.excluded,
+            classes=self.classes,
+        )
+        text = tomli_w.dumps(settings.model_dump(mode="json", exclude_defaults=True))
+        text += "".join(self._step_text(name, method) for name, method in self.steps.items())
         write_text(Path(path), text.lstrip())
 
 
@@ -66,18 +125,26 @@ def default_recipe(work: Workspace) -> Recipe:
     return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT), Cluster.column: Cluster()})
 
 
-def _parse_step(table: str, values: dict[str, Any], folder: Path) -> tuple[str, Method]:
-    method, kinds = str(values.pop("method", "")).strip().lower(), _TABLES[table]
-    if method not in kinds:
-        raise SitulabError(f"Each [[{table}]] needs a method, one of: {', '.join(kinds)}. Found {method!r}.")
-    name = str(values.pop("name", getattr(kinds[method], "column", method)))
-    if unknown := values.keys() - kinds[method].model_fields.keys():
-        known = ", ".join(kinds[method].model_fields)
-        raise SitulabError(f"`{method}` has no parameter {min(unknown)!r}. It has: {known}.")
-    for parameter in kinds[method].parameters():
+def _parse_step(table: str, values: dict[str, Any], folder: Path) -> tuple[str, Method, Target | None, bool]:
+    """A step's name, its method, its target if it has one, and whether it ignores the exclusion."""
+    named, kinds = str(values.pop("method", "")).strip().lower(), TABLES[table]
+    if named not in kinds:
+        raise SitulabError(f"Each [[{table}]] needs a method, one of: {', '.join(kinds)}. Found {named!r}.")
+    kind, target = kinds[named], None
+    usual = _USUAL_NAMES.get(named) or getattr(kind, "column", named)
+    name = "" if issubclass(kind, Derived) else str(values.pop("name", usual))
+    if issubclass(kind, CellMethod) and "cells" in values:
+        target = Target(str(values.pop("cells")), name)
+        name = annotation_title(*target)
+    if not isinstance(whole := values.pop("ignore_exclusion", False), bool):
+        raise SitulabError(f"ignore_exclusion is true or false, and not {whole!r}.")
+    if unknown := values.keys() - kind.model_fields.keys():
+        raise SitulabError(f"`{named}` has no parameter {min(unknown)!r}. It has: {', '.join(kind.model_fields)}.")
+    for parameter in kind.parameters():
         if parameter.type is Path and parameter.name in values:
             values[parameter.name] = folder / str(values[parameter.name])
-    return name, kinds[method](**values)
+    method = kind(**values)
+    return method.result if isinstance(method, Derived) else name, method, target, whole
 
 
 def load_recipe(path: str | Path) -> Recipe:
@@ -86,21 +153,34 @@ def load_recipe(path: str | Path) -> Recipe:
     path = shipped.get(str(path)) or Path(path).resolve()
     with reading(path, "a TOML recipe"):
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    lists = {table: content[table] for table in _TABLES if table in content}
-    known = ", ".join(f"[[{table}]]" for table in _TABLES)
+    lists = {table: content.pop(table) for table in TABLES if table in content}
+    known = ", ".join(f"[[{table}]]" for table in TABLES)
     try:
-        if unknown := content.keys() - {*_TABLES, "score"}:
-            raise SitulabError(f"A recipe has the tables {known} and [score], but not {min(unknown)!r}.")
+        if unknown := content.keys() - _Settings.model_fields.keys():
+            others = "[open], [score], [exclude], [classes] and [left_out]"
+            raise SitulabError(f"A recipe has the tables {known}, {others}, but not {min(unknown)!r}.")
         listed = all(isinstance(rows, list) and all(isinstance(row, dict) for row in rows) for rows in lists.values())
-        if not listed or not any(lists.values()):
+        if not listed or not (any(lists.values()) or content):
             raise SitulabError(f"A recipe needs at least one of the tables {known}, in double brackets.")
-        steps = dict(_parse_step(table, values, path.parent) for table, rows in lists.items() for values in rows)
-        if len(steps) < sum(map(len, lists.values())):
+        parsed = [_parse_step(table, values, path.parent) for table, rows in lists.items() for values in rows]
+        if len(steps := {name: method for name, method, _, _ in parsed}) < len(parsed):
             raise SitulabError("Two of its steps have the same name. Give each its own.")
-        reference = ReferenceFile.model_validate(content["score"]) if "score" in content else None
+        settings = _Settings.model_validate(content)
+        if files := settings.open.model_fields_set & SECTION_FILES:
+            raise SitulabError(f"[open] takes no {min(files)}, which belongs to one section. Give --{min(files)}.")
     except (SitulabError, ValidationError) as error:
         raise SitulabError(f"{path}: {explain(error)}") from error
-    return Recipe(steps, reference and reference.model_copy(update={"path": path.parent / reference.path}))
+    return Recipe(
+        steps,
+        settings.score and settings.score.model_copy(update={"path": path.parent / settings.score.path}),
+        targets={name: target for name, _, target, _ in parsed if target},
+        excluded=settings.exclude,
+        whole=frozenset(name for name, _, _, whole in parsed if whole),
+        classes=settings.classes,
+        options=settings.open,
+        left_out=settings.left_out,
+        notes=settings.notes,
+    )
 
 
 def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
@@ -110,8 +190,10 @@ def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
 
     def add_stored(cells: Segmentation) -> None:
         origin = cells.provenance.origin
-        if origin.method not in SEGMENTERS:  # The vendor's, which every section brings itself.
+        if origin.method in GIVEN:  # Every section brings these itself.
             return
+        if origin.method not in SEGMENTERS:
+            raise SitulabError(f"{cells.name!r} was made by hand, which no recipe can repeat. Build on other cells.")
         values = dict(origin.parameters)
         for role in SEGMENTERS[origin.method].parent_roles():
             if role in origin.parents and origin.parents[role] not in by_id:
@@ -137,86 +219,3 @@ def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
 
     add(name, method)
     return Recipe(steps, work.manifest.reference)
-
-
-def run_recipe(
-    work: Workspace,
-    recipe: Recipe | None = None,
-    *,
-    reference: str | Path | None = None,
-    label_key: str | None = None,
-    replace: bool = False,
-    before_step: Callable[[Workspace, Segmenter], object] | None = None,
-    compute: Compute | None = None,
-    monitor: Monitor | None = None,
-) -> "pd.DataFrame":
-    """Run a recipe, by default `default_recipe`, and return the scores. `reference` overrides the recipe's."""
-    import pandas as pd
-
-    recipe = recipe or default_recipe(work)
-    if recipe.reference and not reference:
-        reference, label_key = recipe.reference.path, label_key or recipe.reference.label_key
-    load_reference(work, reference, label_key)  # A bad one should fail now, and not after an hour's work.
-    for name, method in recipe.steps.items():
-        if isinstance(method, Segmenter):
-            if before_step and name not in work.segmentations:
-                before_step(work, method)
-            run_method(work, method, name, replace=replace, compute=compute, monitor=monitor)
-    # Scoring comes before the other steps, which may use the types that it gives.
-    scores = pd.DataFrame()
-    last = next((name for name, method in reversed(recipe.steps.items()) if isinstance(method, Segmenter)), None)
-    if last or (work.segmentations and len(work.transcripts)):
-        scores = score_segmentations(work, reference, label_key, compute=compute, monitor=monitor)
-    for name, method in recipe.steps.items():
-        if isinstance(method, CellMethod):
-            run_cells(work, method, last, name, replace=replace, monitor=monitor)
-        elif isinstance(method, Mapper):
-            run_map(work, method, name, replace=replace, compute=compute, monitor=monitor)
-    return scores
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How one section of several fared: its scores, or the error that stopped it."""
-
-    data: str
-    workspace: Path | None
-    scores: "pd.DataFrame | None" = None
-    error: Exception | None = None
-
-
-def _folder_names(sections: Sequence[str | Path]) -> list[str]:
-    """For each section, as many of the last parts of its path as tell all of them apart."""
-    parts = [Path(data).resolve().parts[1:] for data in sections]
-    for depth in range(1, max(map(len, parts)) + 1):
-        if len(set(names := ["_".join(path[-depth:]) for path in parts])) == len(names):
-            return names
-    raise SitulabError("One section is named twice. Name each once.")
-
-
-def run_sections(
-    sections: Sequence[str | Path],
-    workspace: str | Path | None = None,
-    recipe: Recipe | None = None,
-    *,
-    options: OpenOptions | None = None,
-    compute: Compute | None = None,
-    monitor: Monitor | None = None,
-    **settings: Any,
-) -> Iterator[Outcome]:
-    """Open each section and run a recipe on it, with the `settings` of `run_recipe`. A failure stops only its own.
-
-    With several sections, each gets a folder of its own name in `workspace`.
-    """
-    told = (options or OpenOptions()).model_dump()
-    for data, name in zip(sections, _folder_names(sections), strict=True):
-        folder = Path(workspace, name if len(sections) > 1 else "") if workspace else None
-        try:
-            work = open_section(data, folder, **told, compute=compute, monitor=monitor)
-            scores = run_recipe(work, recipe, **settings, compute=compute, monitor=monitor)
-        except Cancelled:
-            raise
-        except Exception as error:
-            yield Outcome(str(data), folder, error=error)
-        else:
-            yield Outcome(str(data), work.path, scores)

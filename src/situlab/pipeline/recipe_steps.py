@@ -1,0 +1,164 @@
+"""The steps that only a recipe has: sets of regions, and what is derived from other results."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import shapely
+from pydantic import model_validator
+
+from situlab.model.method import Method, parameter
+from situlab.model.monitor import Monitor
+from situlab.model.results import Origin
+from situlab.pipeline.overlaps import average_map, find_overlaps
+from situlab.pipeline.pieces import Pieces
+from situlab.pipeline.regions import import_regions, keep_regions
+from situlab.pipeline.sketching import map_sketch
+from situlab.pipeline.transfer import transfer_types
+from situlab.store.results import Regions
+from situlab.store.workspace import Workspace
+
+
+def shapes_as_text(regions: Regions) -> dict[str, str]:
+    """Each region as WKT, with every digit, under the name that it was made with."""
+    return {name: shapely.to_wkt(shape, rounding_precision=30) for name, shape in regions.first_parts.items()}
+
+
+def annotation_title(cells: str, column: str) -> str:
+    """The name that `run_cells` gives to a result."""
+    return f"{cells[:50]}-{column}"
+
+
+def outlines_title(domains: str) -> str:
+    """The name that `run_cells` gives to the regions of some domains."""
+    return f"{domains[:90]}-regions"
+
+
+def maker_of(cells: str, column: str) -> str:
+    """The result that would give some cells a column."""
+    return annotation_title(cells, "transfer" if column == "transferred_type" else column)
+
+
+class Drawn(Method):
+    """Regions that are given by their shapes, or read from a file."""
+
+    name: ClassVar[str] = "drawn"
+
+    shapes: dict[str, str] | None = parameter(None, "Shapes", "Each region's polygons as WKT, in µm.")
+    file: Path | None = parameter(None, "File", "Xenium Explorer's selections, or GeoJSON.")
+    units: Literal["um", "px"] | None = parameter(None, "Units", "The file's unit, if it does not say.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.shapes) == bool(self.file):
+            raise ValueError("regions need either shapes or a file")
+        for name, text in (self.shapes or {}).items():
+            if shapely.from_wkt(text, on_invalid="ignore") is None:
+                raise ValueError(f"the shape of {name!r} is not WKT, such as POLYGON ((0 0, 90 0, 90 60, 0 0))")
+        return self
+
+    def keep(self, work: Workspace, name: str, *, replace: bool) -> None:
+        if self.file:
+            import_regions(work, self.file, name, units=self.units, replace=replace)
+        else:
+            shapes = {title: shapely.from_wkt(text) for title, text in (self.shapes or {}).items()}
+            keep_regions(work, name, shapes, Origin(method=self.name), replace=replace)
+
+
+class Imported(Drawn):
+    """The same, for regions that were drawn in another program."""
+
+    name: ClassVar[str] = "imported"
+
+
+class Derived(Method):
+    """A call that makes a result from others, and names it."""
+
+    @property
+    @abstractmethod
+    def result(self) -> str: ...
+
+    @abstractmethod
+    def needs(self) -> list[str]:
+        """The results that it reads."""
+
+    @abstractmethod
+    def run(self, work: Workspace, monitor: Monitor | None) -> object: ...
+
+
+class Average(Derived):
+    name: ClassVar[str] = "average"
+
+    map: str = parameter(..., "Map", "A map of values.")
+    cells: str = parameter(..., "Cells", "The segmentation whose cells get its mean.")
+
+    @property
+    def result(self) -> str:
+        return f"{self.cells[:45]}-{self.map[:45]}"
+
+    def needs(self) -> list[str]:
+        return [self.map, self.cells]
+
+    def run(self, work: Workspace, monitor: Monitor | None) -> object:
+        return average_map(work, self.map, self.cells, monitor=monitor)
+
+
+class LikelyOverlaps(Derived):
+    name: ClassVar[str] = "overlaps"
+
+    map: str = parameter(..., "Map", "A coherence map.")
+    cells: str | None = parameter(None, "Cells", "The segmentation whose cells get its mean. By default the newest.")
+
+    @property
+    def result(self) -> str:
+        return f"{self.map[:80]}-overlaps"
+
+    def needs(self) -> list[str]:
+        return [self.map, *filter(None, [self.cells])]
+
+    def run(self, work: Workspace, monitor: Monitor | None) -> object:
+        return find_overlaps(work, self.map, cells=self.cells, monitor=monitor)
+
+
+class Transfer(Derived):
+    name: ClassVar[str] = "transfer"
+
+    source: str = parameter(..., "From", "The segmentation that has the classes.")
+    target: str = parameter(..., "To", "The segmentation that gets them.")
+    column: str = parameter("cell_type", "Column", "The source's column of classes.")
+
+    @property
+    def result(self) -> str:
+        return f"{self.target[:80]}-transfer"
+
+    def needs(self) -> list[str]:
+        return [self.source, self.target, maker_of(self.source, self.column)]
+
+    def run(self, work: Workspace, monitor: Monitor | None) -> object:
+        return transfer_types(work, self.source, self.target, column=self.column, monitor=monitor)
+
+
+class SketchMap(Derived):
+    name: ClassVar[str] = "sketch-map"
+
+    what: Literal["frequency", "mse"] = parameter("mse", "Map", "What each cell gets.")
+    cells: str = parameter(..., "Cells", "The segmentation.")
+    sketch: str = parameter("sketch", "Sketch", "The sketch's column.")
+    other: str | None = parameter(None, "Minus", "Another sketch's column.")
+    label_key: str | None = parameter(None, "Column", "The column of classes. By default the default clusters.")
+
+    @property
+    def result(self) -> str:
+        return annotation_title(self.cells, f"{self.sketch}_{self.what}" + f"_minus_{self.other}" * bool(self.other))
+
+    def needs(self) -> list[str]:
+        columns = filter(None, [self.sketch, self.other, self.label_key])
+        return [self.cells, *(maker_of(self.cells, column) for column in columns)]
+
+    def run(self, work: Workspace, monitor: Monitor | None) -> object:
+        named = {"cells": self.cells, "other": self.other, "label_key": self.label_key}
+        return map_sketch(work, self.what, self.sketch, **named, monitor=monitor)
+
+
+REGION_STEPS: dict[str, type[Method]] = {kind.name: kind for kind in (Drawn, Imported, Pieces)}
+DERIVED_STEPS: dict[str, type[Method]] = {kind.name: kind for kind in (Average, LikelyOverlaps, Transfer, SketchMap)}
