@@ -34,6 +34,7 @@ from .pipeline.exporting import export_result as export_result
 from .pipeline.figures import plot_table as plot_table
 from .pipeline.importing import Import as Import
 from .pipeline.impute import Impute as Impute
+from .pipeline.listing import result_table as result_table
 from .pipeline.mapping import preview_map as preview_map
 from .pipeline.mapping import run_map as run_map
 from .pipeline.opening import open_section as open_section

@@ -57,6 +57,10 @@ def test_a_workspace_s_recipe_gives_every_number_again(work, tissue, tmp_path):
     work.rename("wide", "grown")
     situlab.run_map(work, situlab.Coherence())
     situlab.find_overlaps(work, cells="grown")
+    edits = situlab.Corrections(work, "grown")
+    edits.split(edits.draw([(200, 200), (215, 200), (215, 208), (200, 208)]))
+    edits.keep("mended")
+    situlab.run_cells(work, situlab.Cluster(), "mended")
     situlab.score_segmentations(work)
     situlab.transfer_types(work, "grown", "assign", column="cluster")
     recipe, fresh = repeat(work, tissue, tmp_path)
@@ -74,9 +78,11 @@ def test_a_workspace_s_recipe_gives_every_number_again(work, tissue, tmp_path):
 
 
 def test_what_cannot_be_repeated_is_named_and_the_rest_is_the_same(work, tissue, tmp_path, capsys, caplog):
-    edits = situlab.Corrections(work, "assign")
+    situlab.run_method(work, situlab.Bins(), "first")
+    edits = situlab.Corrections(work, "first")
     edits.delete(1)
     edits.keep("mended")
+    work.delete("first")
     situlab.run_cells(work, situlab.Uniform(), "mended")
     situlab.run_method(work, situlab.Expand(nuclei="mended", distance_um=1), "around")
     situlab.transfer_types(work, "assign", "vendor", column="cluster")
@@ -90,14 +96,14 @@ def test_what_cannot_be_repeated_is_named_and_the_rest_is_the_same(work, tissue,
     work.delete("gone")
     add_columns(work, "assign", mine=np.arange(work["assign"].n_cells))
     recipe, fresh = repeat(work, tissue, tmp_path)
-    reasons = dict.fromkeys(["mended-types", "mended-purity", "mended-sketch", "around"], "depends on “mended”")
-    reasons |= {"mended": "by hand", "stale": "other regions excluded", "orphan": "replaced or deleted"}
+    reasons = dict.fromkeys(["mended-sketch", "around"], "depends on “mended”")
+    reasons |= {"mended": "replaced or deleted", "stale": "other regions excluded", "orphan": "replaced or deleted"}
     reasons |= {"vendor-transfer": "renamed, merged", "assign-mine": "no method"}
     assert recipe.left_out.keys() == reasons.keys() and all(reasons[n] in why for n, why in recipe.left_out.items())
     assert not reasons.keys() & fresh.manifest.names.keys() and "“mended” is left out" in caplog.text
     assert_same(work, fresh, reasons)
     main(["recipe", str(work.path), "-o", str(tmp_path / "r.toml")])
-    assert "“mended” is left out. It was corrected by hand." in capsys.readouterr().err
+    assert "“mended” is left out. What it was made from has been replaced" in capsys.readouterr().err
     assert situlab.load_recipe(tmp_path / "r.toml") == recipe
 
 

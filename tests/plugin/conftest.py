@@ -6,6 +6,16 @@ from helpers import missing
 
 PATIENCE_MS = 240_000
 
+_views = []
+
+
+@pytest.fixture(autouse=True)
+def forget_views():
+    """Some workspaces are shared, and one test's view must not open in the next."""
+    yield
+    while _views:
+        _views.pop().unlink(missing_ok=True)
+
 
 def _bench(qtbot, viewer, widgets):
     """A viewer, its widgets by lower-case name, and a way to wait until all their work is done."""
@@ -19,6 +29,8 @@ def _bench(qtbot, viewer, widgets):
     def open_(*arguments):
         widgets["Section"].open(*arguments)
         wait()
+        if session.work:
+            _views.append(session.work.path / "view.json")
 
     return SimpleNamespace(
         viewer=viewer, session=session, wait=wait, open=open_, **{n.lower(): w for n, w in widgets.items()}
@@ -67,4 +79,5 @@ def viewer(qtbot):
 def window(qtbot, viewer):
     from situlab.plugin.launch import dock_widgets
 
-    return _bench(qtbot, viewer, dock_widgets(viewer))
+    yield (bench := _bench(qtbot, viewer, dock_widgets(viewer)))
+    bench.session.save_view()

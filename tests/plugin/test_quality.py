@@ -92,10 +92,12 @@ def test_drawn_shapes_become_regions_in_world_coordinates(model, work):
     corners = np.array([[0, 0], [0, 200], [100, 200], [100, 0]])
     model.viewer.add_shapes([corners], shape_type="ellipse", scale=(0.5, 0.5), translate=(20, 10), units="um")
     page = model.quality.tables
-    page.keep_button.click()
+    model.section.regions.keep_button.click()
     model.wait()
-    assert work["compared"].shape.bounds == pytest.approx((10, 20, 110, 70))
-    assert work["compared"].shape.area == pytest.approx(np.pi * 50 * 25, rel=0.01)
+    page.within.choose("drawn")
+    assert page.within.currentData() == "drawn"
+    assert work["drawn"].shape.bounds == pytest.approx((10, 20, 110, 70))
+    assert work["drawn"].shape.area == pytest.approx(np.pi * 50 * 25, rel=0.01)
     page.compare_button.click()
     model.wait()
     assert page.dialog.view.model().rowCount() == len(work.transcripts.genes)

@@ -1,5 +1,8 @@
 """In a real napari window."""
 
+import subprocess
+import sys
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from situlab import Box
 from situlab.plugin import layers
 from situlab.plugin.frame import look_at, view_box
 from situlab.plugin.launch import dock_widgets
+from situlab.store.view import read_view
 
 
 def test_open_preview_run_score_and_export_on_real_tissue(window, qtbot, shared, tmp_path, monkeypatch):
@@ -110,3 +114,39 @@ def test_save_layer_writes_the_exact_image_with_its_pixel_size(window, finished,
     assert np.array_equal(tifffile.imread(tmp_path / "saved.ome.tif"), tifffile.imread(exported))
     with tifffile.TiffFile(tmp_path / "saved.ome.tif") as tiff:
         assert 'PhysicalSizeX="0.325"' in tiff.ome_metadata
+
+
+def test_closing_the_window_during_a_run_ends_the_program_cleanly_and_keeps_the_view(viewer, work):
+    script = """if True:
+        import sys, napari
+        from qtpy.QtCore import QTimer
+        from situlab.plugin.launch import dock_widgets
+
+        viewer = napari.Viewer()
+        widgets = dock_widgets(viewer)
+
+        def run():
+            widgets["Section"].session.transcripts.choose([1])
+            widgets["Segment"].runner.progressed.connect(lambda _: QTimer.singleShot(0, leave))
+            widgets["Maps"].run()
+            widgets["Segment"].run()
+
+        def leave(once=[viewer]):
+            if once:
+                once.pop().close()
+
+        widgets["Section"].session.opened.connect(lambda: widgets["Section"].session.work and QTimer.singleShot(0, run))
+        widgets["Section"].open(sys.argv[1])
+        napari.run()
+    """
+    ended = subprocess.run([sys.executable, "-c", script, work.path], capture_output=True, text=True, timeout=240)
+    assert ended.returncode == 0, ended.stderr
+    assert "Traceback" not in ended.stderr
+    assert read_view(work).genes == work.transcripts.genes[1:2]
+    assert situlab.run_method(work, situlab.Assign(), "assign-2").n_cells == work["assign"].n_cells
+
+
+def test_napari_starts_without_importing_the_plugin(viewer):
+    script = "import sys, napari; napari.Viewer().close(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [name for name in modules if name.startswith("situlab.")] == []

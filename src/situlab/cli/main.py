@@ -41,6 +41,7 @@ app.command(
     "situlab.cli.sketch:app", name="sketch", help="Choose a few cells that stand for all, or compare the ways to."
 )
 app.command("situlab.cli.regions:app", name="regions", help="Import, detect, name and exclude regions.")
+app.command("situlab.cli.results:app", name="results", help="List, rename and delete results.")
 app.command("situlab.cli.correct:app", name="correct", help="List doubtful cells, and merge, split or delete some.")
 for _command in (quality.score, quality.sweep, quality.compare, quality.transfer, classes.classes, classes.overlaps):
     app.command(_command)
@@ -62,12 +63,16 @@ def view(data: Data = "demo", /, *, workspace: WorkOption = None, input: Input =
 
 @app.command
 def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, input: Input = NO_INPUT) -> None:
-    """Say what was read and what was kept apart. Without a workspace, nothing is written."""
+    """Say what was read and what was kept apart, or list a run's sections. Without a workspace, nothing is written."""
     from situlab.pipeline.opening import find_source
     from situlab.pipeline.summary import Summary
+    from situlab.readers.detect import sections_in
     from situlab.store.results import Result
     from situlab.store.workspace import is_workspace
 
+    if sections := sections_in(Path(data)):
+        lines = {str(path): line for path, line in sections.items()}
+        return print_json({"sections": lines}) if json else print(*map(": ".join, lines.items()), sep="\n")
     results, given = {}, []
     with progress() as monitor:
         if workspace or (data != "demo" and is_workspace(Path(data))):
@@ -109,11 +114,13 @@ def _cell_info(path: Path, sample_key: str | None, *, json: bool) -> None:
 
 @app.command
 def run(
-    data: Annotated[list[str], Parameter(help=DATA_HELP + " With several, each gets a folder in the workspace.")],
+    data: Annotated[
+        list[str], Parameter(help=DATA_HELP + " With several, or a run's folder, each gets a folder in the workspace.")
+    ],
     /,
     *,
     workspace: WorkOption = None,
-    recipe: Annotated[Path | None, Parameter(help="A TOML recipe, as the Segment widget saves; or `paper`.")] = None,
+    recipe: Annotated[Path | None, Parameter(help="A TOML recipe, as `situlab recipe` saves; or `paper`.")] = None,
     reference: Reference = None,
     label_key: LabelKey = None,
     replace: Replace = False,
@@ -125,7 +132,9 @@ def run(
     from situlab.cli.segment import announce_cost
     from situlab.pipeline.recipe import load_recipe
     from situlab.pipeline.recipe_runs import run_sections
+    from situlab.readers.detect import sections_in
 
+    data = [str(section) for given in data for section in sections_in(Path(given)) or [given]]
     steps = load_recipe(recipe) if recipe else None
     report: dict[str, Any] = {}
     failed = []

@@ -10,13 +10,14 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from situlab.maps import field
-from situlab.maps.sampling import enough, in_core
+from situlab.maps.sampling import enough, maxima_in
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Grid
 from situlab.model.method import Mapper, parameter
 from situlab.model.section import Transcripts
 from situlab.model.window import Raster, Window
 from situlab.numerics.buckets import group_order
+from situlab.numerics.expression import principal_axes
 from situlab.numerics.fastmath import LANES, add_scaled
 
 _ROUNDS = 20
@@ -177,8 +178,6 @@ class Coherence(Mapper):
         return n_transcripts / (2 * math.pi * self.bandwidth_um**2)
 
     def fit(self, windows: Iterable[Window]) -> Loadings:
-        from scipy.sparse.linalg import LinearOperator, eigsh
-
         maxima, planes = [], np.zeros(0, np.float32)
         for window in enough(windows):
             index, grid = window.section.transcripts, Grid.covering(window.core.pad(2 * self.pixel_um), self.pixel_um)
@@ -191,12 +190,10 @@ class Coherence(Mapper):
             smooth = field.make_field(
                 window.transcripts, self.pixel_um, bandwidth_um=self.bandwidth_um, reach=_REACH, snap=True
             )
-            rows, columns = field.local_maxima(field.total_density(smooth, grid), self._density(5))
-            own = in_core(window, grid, rows, columns)
-            maxima.append(field.vectors_at(smooth, rows[own] + grid.row, columns[own] + grid.column, len(index.genes)))
+            maxima.append(maxima_in(window, smooth, grid, field.total_density(smooth, grid), self._density(5)))
             if sum(part.shape[0] for part in maxima) >= _MOST_MAXIMA:
                 break
-        vectors = sparse.vstack(maxima, "csr").astype(float)
+        vectors = sparse.csr_matrix(sparse.vstack(maxima, "csr"), dtype=np.float32)
         n_maxima, n_genes = vectors.shape
         if n_maxima < _LEAST_MAXIMA or n_genes < 2:
             raise SitulabError(
@@ -206,11 +203,7 @@ class Coherence(Mapper):
         n_components = min(self.n_components, n_maxima - 1)
         if n_genes <= n_components:
             return Loadings(np.eye(n_genes), n_maxima, len(planes))
-        mean = vectors.mean(axis=0)
-        scatter = LinearOperator(
-            (n_genes,) * 2, lambda v: vectors.T @ (vectors @ v) - n_maxima * mean * (mean @ v), dtype=float
-        )
-        return Loadings(eigsh(scatter, n_components, v0=np.ones(n_genes), tol=1e-6)[1], n_maxima, len(planes))
+        return Loadings(principal_axes(vectors, n_components).loadings, n_maxima, len(planes))
 
     def apply(self, window: Window, model: Loadings, grid: Grid) -> Raster:
         points, sigma = window.transcripts, self.bandwidth_um / self.pixel_um

@@ -9,10 +9,9 @@ from scipy import sparse
 from situlab.model.geometry import Grid
 from situlab.model.section import Transcripts
 from situlab.numerics.buckets import group_order
-from situlab.numerics.fastmath import f32, log2
+from situlab.numerics.fastmath import LN2, f32, log2
 
 _LEVELS = 4
-_LN2 = 0.6931472
 
 
 class Rows(NamedTuple):
@@ -56,7 +55,7 @@ def _close_row(sums: np.ndarray, genes: np.ndarray, values: np.ndarray, logged: 
         sums[np.uint32(genes[j])] = 0
     for j in range(len(genes)):
         total += values[j]
-        values[j] = f32(_LN2) * log2(f32(1) + values[j]) if logged else values[j]
+        values[j] = f32(LN2) * log2(f32(1) + values[j]) if logged else values[j]
         scale += values[j]
     scale = f32(1) / max(scale, f32(1e-20))
     for j in range(len(genes)):

@@ -13,13 +13,12 @@ from scipy import ndimage, sparse
 from situlab.model.geometry import Grid
 from situlab.model.section import Transcripts
 from situlab.numerics.buckets import Buckets, bucket_rows, bucket_span, sort_into_buckets
-from situlab.numerics.fastmath import LANES, add_scaled, f32, log2
+from situlab.numerics.fastmath import LANES, LN2, add_scaled, f32, log2
 
 _SIDE = LANES
 _AREA = _SIDE * _SIDE
 # A transcript's place within its pixel is rounded to this many steps, an odd number so that one is the centre.
 _STEPS = 33
-_LN2 = 0.6931472
 
 
 class Field(NamedTuple):
@@ -164,7 +163,7 @@ def _transform(patch: np.ndarray, scale: np.ndarray, weight: float, mean: float,
     """Weigh one gene's patch, less the value of an absent gene, and add to the sums and sums of squares."""
     if len(scale):
         for p in range(_AREA):
-            patch[p] = f32(_LN2) * log2(f32(1) + patch[p] * scale[p])
+            patch[p] = f32(LN2) * log2(f32(1) + patch[p] * scale[p])
     absent = f32(2) * f32(mean) * f32(weight)
     for p in range(_AREA):
         value = patch[p] * f32(weight)

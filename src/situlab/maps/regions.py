@@ -10,7 +10,7 @@ from scipy import sparse
 
 from situlab.maps.composition import Bins, Gaussian, Multiresolution, Rows
 from situlab.maps.kmeans import fit_centres, nearest_centres
-from situlab.maps.sampling import enough, in_core, share_of
+from situlab.maps.sampling import enough, share_of
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import BLOCK_UM, Grid
 from situlab.model.method import Mapper, parameter
@@ -111,7 +111,7 @@ class Points2Regions(Mapper):
             grid, genes = Grid.covering(window.box, self.pixel_um), window.section.transcripts.genes
             bins = Bins.of(window.transcripts, grid)
             chosen = np.flatnonzero(bins.sizes())
-            chosen = chosen[in_core(window, grid, *np.divmod(chosen, grid.shape[1]))]
+            chosen = chosen[window.core.contains(*grid.centres(*np.divmod(chosen, grid.shape[1])))]
             share = (
                 share_of(window, _SAMPLE // self._thinning(window))
                 * len(window.transcripts)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy import sparse
 
+from situlab.maps import field
 from situlab.model.geometry import Grid
 from situlab.model.window import Window
 
@@ -25,5 +27,8 @@ def share_of(window: Window, n_wanted: int) -> float:
     return min(n_wanted / np.sort(window.section.transcripts.block_sizes)[-_n_windows(window) :].sum(), 1)
 
 
-def in_core(window: Window, grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return window.core.contains(*grid.centres(rows, columns))
+def maxima_in(window: Window, smooth: field.Field, grid: Grid, total: np.ndarray, least: float) -> sparse.csr_array:
+    """The field at the local maxima of its `total` that lie in a window's core, and are denser than `least`."""
+    rows, columns = field.local_maxima(total, least)
+    own, n_genes = window.core.contains(*grid.centres(rows, columns)), len(window.section.transcripts.genes)
+    return field.vectors_at(smooth, rows[own] + grid.row, columns[own] + grid.column, n_genes)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from situlab.maps import field, tidy
-from situlab.maps.sampling import enough, in_core, share_of
+from situlab.maps.sampling import enough, maxima_in, share_of
 from situlab.maps.signatures import cluster_maxima, unit_rows
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Grid
@@ -164,9 +164,7 @@ class Ssam(Mapper):
                 Grid.covering(window.core.pad(2 * self.pixel_um), self.pixel_um),
             )
             total = field.total_density(smooth, grid)
-            rows, columns = field.local_maxima(total, 2 * model.least_density)
-            own = in_core(window, grid, rows, columns)
-            maxima.append(field.vectors_at(smooth, rows[own] + grid.row, columns[own] + grid.column, n_genes))
+            maxima.append(maxima_in(window, smooth, grid, total, 2 * model.least_density))
             if self.similarity == "standardised":
                 share = share_of(window, _SAMPLE_PIXELS) * model.typical_density * self.pixel_um**2
                 rows, columns = np.nonzero((total > model.least_density) & (rng.random(grid.shape) < share))

@@ -22,6 +22,15 @@ class MissingAnswer(SitulabError):
         self.option, self.choices = option, choices
 
 
+class SeveralSections(SitulabError):
+    """A folder holds sections, and is not one. `sections` describes each."""
+
+    def __init__(self, folder: Path, sections: dict[Path, str]) -> None:
+        names = ", ".join(str(path.relative_to(folder)) for path in list(sections)[:12])
+        super().__init__(f"{folder} holds {len(sections)} sections, such as {names}. Choose one.")
+        self.sections = sections
+
+
 class Misregistered(SitulabError):
     """The transcripts do not lie on the image. `mend` has the options with which they would, if any were found."""
 

@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 # Typed loosely, since numba mixes it freely with Python's floats.
 f32: Any = np.float32
 LANES = 16
+LN2 = 0.6931472
 
 
 def _add_scaled(_context: Any, target: Any, at: Any, weight: Any, source: Any, start: Any) -> Any:

@@ -6,34 +6,33 @@ import numpy as np
 
 from situlab.store.results import Result
 
-# Bright on black, and the first few far apart for the colour-blind too.
-_DISTINCT = [
-    "#ffb000",
-    "#00c8ff",
-    "#ff4fa3",
-    "#5ee65e",
-    "#b08cff",
-    "#ff5a36",
-    "#f5f03d",
-    "#2fe6c8",
-    "#ffb3d9",
-    "#5c85ff",
-    "#c7e68a",
-    "#d9a066",
-]
+# Bright on black. Each is the farthest in CIELAB from those before it, to whichever eye sees them most alike: a normal
+# one, or one that lacks any one kind of cone (Machado et al. 2009).
+_DISTINCT = (
+    "#ffb000 #00c8ff #ff4fa3 #8833ff #ddeeaa #ee0033 #5566cc #77aa66 #aaff77 #ffbbdd #aa5566 #dd7700 "
+    "#667733 #009999 #aabb55 #ff77dd #00ee33 #6666aa #aa55ff #9988ff #88cc99 #00ffff #99ffcc #ff3355"
+)
 _BAD_TO_GOOD = ["#d7191c", "#fdae61", "#ffffbf", "#74add1", "#313695"]
 
 
+def _rgb(colour: str) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(colour[1:]), np.uint8) / 255
+
+
 def palette(n_colours: int) -> np.ndarray:
-    """(n, 3) RGB values from 0 to 1: a dozen chosen ones, and then hues a golden angle apart."""
-    chosen = [[int(colour[i : i + 2], 16) / 255 for i in (1, 3, 5)] for colour in _DISTINCT]
+    """(n, 3) RGB values from 0 to 1: two dozen chosen ones, and then hues a golden angle apart."""
+    chosen = list(map(_rgb, _DISTINCT.split()))
     more = (colorsys.hsv_to_rgb(n * 0.618034 % 1, (0.9, 0.55, 0.72)[n % 3], 1) for n in range(n_colours - len(chosen)))
     return np.array([*chosen, *more], np.float32)[:n_colours]
 
 
 def class_colours(result: Result) -> np.ndarray:
-    """Each class's RGB, which stays when others are renamed or merged."""
-    return palette(len(result.first_classes))[np.unique(result.class_numbers[1:], return_index=True)[1]]
+    """Each class's RGB: the user's choice, or one that stays when others are renamed or merged."""
+    colours = palette(len(result.first_classes))
+    for number, first in enumerate(result.first_classes):
+        if first in result.colours:
+            colours[number] = _rgb(result.colours[first])
+    return colours[np.unique(result.class_numbers[1:], return_index=True)[1]]
 
 
 def value_scale(good: str) -> list[str] | str:

@@ -29,7 +29,11 @@ def _fill(xy: np.ndarray, ring: np.ndarray, label: int, raster: np.ndarray) -> N
 
 def draw_regions(regions: Regions, grid: Grid) -> np.ndarray:
     """1 + the number of the smallest region at the centre of each pixel, or 0."""
-    raster, parts = np.zeros(grid.shape, np.uint16), np.array(list(regions.parts.values()))
+    return draw_shapes(list(regions.parts.values()), grid)
+
+
+def draw_shapes(shapes: list[shapely.Geometry], grid: Grid) -> np.ndarray:
+    raster, parts = np.zeros(grid.shape, np.uint16), np.array(shapes)
     order = np.argsort(-shapely.area(parts), kind="stable")
     for number in order[grid.box.meets(shapely.bounds(parts[order]))]:
         xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(parts[number])), return_index=True)

@@ -19,7 +19,7 @@ from situlab.quality import purity
 from situlab.quality.coexpression import learn_exclusive_pairs
 from situlab.quality.judge import Judge
 from situlab.segment.bins import Bins
-from situlab.segment.mixture.profiles import learn_profiles, telling_genes
+from situlab.segment.mixture.profiles import learn_types, telling_genes
 from situlab.store.manifest import ReferenceFile
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -73,15 +73,12 @@ def _chance_level(work: Workspace, reference: Reference, monitor: Monitor) -> fl
     return purity.chance_purity(counts, type_cells(counts, reference.genes, reference.means)[0], reference)
 
 
-def _learn_types(nuclei: sparse.csr_matrix, genes: list[str]) -> Reference | None:
+def _types_of_nuclei(nuclei: sparse.csr_matrix, genes: list[str]) -> Reference | None:
     """Cell types from the nuclei alone, in the form of a reference. Each is named by its two most telling genes."""
-    totals = np.asarray(nuclei.sum(axis=0)).ravel() + 0.5
-    profiles = learn_profiles(
-        sparse.csr_array(nuclei), totals / totals.sum(), n_types=_LEARNED_TYPES, smoothing=0, seed=0
-    )
-    if len(profiles.log_abundance) < 2:
+    profiles, means = learn_types(sparse.csr_array(nuclei), _LEARNED_TYPES)
+    if len(means) < 2:
         return None
-    means = (profiles.enrichment * profiles.frequency[:, None]).T.astype(float)
+    means, totals = means.astype(float), np.asarray(nuclei.sum(axis=0)).ravel() + 0.5
     lacking = (means < _LACKING * means.max(axis=0)) & (totals >= _LEAST_MARKER_COUNT)
     names = [f"{kind + 1}: {telling_genes(profiles, kind, genes)}" for kind in range(len(means))]
     return Reference(names, np.arange(len(genes)), means, 1.0 - lacking) if lacking.any() else None
@@ -114,7 +111,7 @@ class Standards:
         """The types that cells are given: the reference's, or else ones learned from the nuclei."""
         if self.reference or (counts := self._nuclear_counts) is None:
             return self.reference
-        return _learn_types(counts, self.work.transcripts.genes)
+        return _types_of_nuclei(counts, self.work.transcripts.genes)
 
 
 def standards_of(

@@ -27,7 +27,7 @@ from situlab.pipeline.assessing import derive
 from situlab.pipeline.judging import load_reference, nuclei_of
 from situlab.pipeline.mapping import segmentation_named
 from situlab.segment.bins import Bins
-from situlab.segment.mixture.profiles import learn_profiles
+from situlab.segment.mixture.profiles import learn_types
 from situlab.store.files import gather, write_table
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Table
@@ -126,13 +126,11 @@ def find_overlaps(
     )
 
 
-def _learn_types(work: Workspace, monitor: Monitor) -> TypeMeans:
+def _types_of_bins(work: Workspace, monitor: Monitor) -> TypeMeans:
     plan: Plan[Segmenter] = fit_plan(work.section, Bins(), {}, section_id=work.scope, monitor=monitor)
     genes, windows = work.transcripts.genes, (segment_box(plan, box, monitor) for box in sample_boxes(work.section))
     counts = sparse.csr_array(sparse.vstack([bins.counts(points, len(genes)) for points, bins in islice(windows, 24)]))
-    totals = counts.sum(axis=0) + 0.5
-    profiles = learn_profiles(counts, totals / totals.sum(), n_types=8, smoothing=0, seed=0)
-    means = (profiles.enrichment * profiles.frequency[:, None]).T
+    means = learn_types(counts, 8)[1]
     # Types that are much alike would speckle one cell with several colours.
     means = group_means(means, alike := merge_alike(np.sqrt(means), 0.9), alike.max() + 1)
     return TypeMeans(name_by_markers(means, genes), np.arange(len(genes)), means)
@@ -146,7 +144,7 @@ def typed_transcripts(
     They are the types of the workspace's reference, or else are learned from the section. No cells are used.
     """
     loaded = load_reference(work)
-    types = loaded[1] if loaded else _learn_types(work, monitor or Monitor())
+    types = loaded[1] if loaded else _types_of_bins(work, monitor or Monitor())
     around = work.section.read(box.pad(5))
     inside = box.contains(around.x, around.y)
     return around.take(inside), type_in_3d(around, types, len(work.transcripts.genes))[inside], types.types

@@ -193,7 +193,7 @@ def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
         if origin.method in GIVEN:  # Every section brings these itself.
             return
         if origin.method not in SEGMENTERS:
-            raise SitulabError(f"{cells.name!r} was made by hand, which no recipe can repeat. Build on other cells.")
+            raise SitulabError(f"{cells.name!r} was made by hand. Save the recipe of the whole workspace instead.")
         values = dict(origin.parameters)
         for role in SEGMENTERS[origin.method].parent_roles():
             if role in origin.parents and origin.parents[role] not in by_id:

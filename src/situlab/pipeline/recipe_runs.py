@@ -20,7 +20,7 @@ from situlab.pipeline.mapping import run_map, segmentation_named
 from situlab.pipeline.opening import open_section
 from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.recipe import TABLES, ClassEdits, Recipe, Target, default_recipe, table_of
-from situlab.pipeline.recipe_steps import Derived, Drawn, annotation_title, maker_of, outlines_title
+from situlab.pipeline.recipe_steps import Corrected, Derived, Drawn, annotation_title, maker_of, outlines_title
 from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.quality.purity_map import PurityMap
@@ -177,6 +177,7 @@ def run_recipe(
         elif scores is None and not step.whole:  # The other steps may use the types that scoring gives.
             scores = score()
         step.run(seen, replace=replace, compute=compute, monitor=monitor)
+        scores = None if isinstance(step.method, Corrected) else scores
         for name in edited.keys() & step.makes:
             _edit(work, recipe, name, replace=replace)
     return score() if scores is None else scores

@@ -10,11 +10,13 @@ from pydantic import model_validator
 from situlab.model.method import Method, parameter
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
+from situlab.pipeline.corrections.editor import METHOD, Corrections
 from situlab.pipeline.overlaps import average_map, find_overlaps
 from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.regions import import_regions, keep_regions
 from situlab.pipeline.sketching import map_sketch
 from situlab.pipeline.transfer import transfer_types
+from situlab.store.journal import Journal
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace
 
@@ -84,6 +86,29 @@ class Derived(Method):
 
     @abstractmethod
     def run(self, work: Workspace, monitor: Monitor | None) -> object: ...
+
+
+class Corrected(Derived):
+    name: ClassVar[str] = METHOD
+
+    cells: str = parameter(..., "Cells", "The segmentation that was corrected.")
+    kept_as: str = parameter(..., "Name", "The corrected one's name.")
+    journal: str = parameter(..., "Journal", "The edits, as JSON. They are refused on any other cells.")
+
+    @property
+    def result(self) -> str:
+        return self.kept_as
+
+    def needs(self) -> list[str]:
+        return [self.cells]
+
+    def run(self, work: Workspace, monitor: Monitor | None) -> object:
+        journal, parents = Journal.model_validate_json(self.journal), {"cells": work[self.cells].id}
+        origin = Origin(method=self.name, parameters=journal.model_dump(mode="json"), parents=parents)
+        if kept := work.check_name(self.kept_as, origin, replace=False):
+            return kept
+        (edits := Corrections(work, self.cells)).replay(journal)
+        return edits.keep(self.kept_as, monitor=monitor)
 
 
 class Average(Derived):
@@ -161,4 +186,6 @@ class SketchMap(Derived):
 
 
 REGION_STEPS: dict[str, type[Method]] = {kind.name: kind for kind in (Drawn, Imported, Pieces)}
-DERIVED_STEPS: dict[str, type[Method]] = {kind.name: kind for kind in (Average, LikelyOverlaps, Transfer, SketchMap)}
+DERIVED_STEPS: dict[str, type[Method]] = {
+    kind.name: kind for kind in (Corrected, Average, LikelyOverlaps, Transfer, SketchMap)
+}

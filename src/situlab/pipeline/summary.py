@@ -25,10 +25,13 @@ class Summary:
     source: Source
     census: Census
     registration: Registration | None = None
+    recount: str | None = None
 
     @classmethod
     def of(cls, work: Workspace) -> "Summary":
-        return cls(work.source, work.transcripts.census, registration_of(work))
+        vendor = work.segmentations.get("vendor")
+        recount = vendor.provenance.details.get("recount") if vendor else None
+        return cls(work.source, work.transcripts.census, registration_of(work), recount)
 
     @classmethod
     def read(cls, source: Source, monitor: Monitor) -> "Summary":
@@ -62,6 +65,8 @@ class Summary:
             "overlays": [overlay.name for overlay in source.overlays],
             "transform": source.table and source.table.transform and list(source.table.transform),
             "registration": found and found.model_dump(mode="json", exclude_none=True),
+            "control_rate": census.control_rate,
+            "recount": self.recount,
             "notes": source.notes,
         }
 
@@ -74,6 +79,7 @@ class Summary:
             lines.append(f"{box.width:,.0f} × {box.height:,.0f} µm, {depth if census.has_z else 'without z'}")
             apart = [f"{census.dropped[key]:,} {words}" for key, words in _REASONS.items() if census.dropped.get(key)]
             lines.append(f"Kept apart: {', '.join(apart) or 'nothing'}")
+            lines[-1] += f". Controls are {100 * census.control_rate:.3g}% of calls." * bool(census.control_rate)
         if image := source.image:
             names = ", ".join(channel.name for channel in image.channels)
             lines.append(f"Image: {image.shape[1]:,} × {image.shape[0]:,} pixels; {names}")
@@ -83,7 +89,7 @@ class Summary:
             lines.append(f"Pixel size: {source.pixel_size_um:g} µm, given by {source.pixel_size_from}")
         if self.registration and self.registration.verdict != "misplaced":
             lines.append(self.registration.message)
-        return lines + source.notes
+        return lines + ([self.recount] if self.recount else []) + source.notes
 
     @property
     def fault(self) -> str:

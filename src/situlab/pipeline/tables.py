@@ -33,13 +33,12 @@ def section_figures(work: Workspace) -> dict[str, float]:
     """How much of the table is usable. The rates are NaN for a table with nothing to take them from."""
     census = work.transcripts.census
     n_genes_rows = census.n_transcripts + census.dropped.get("low_quality", 0)
-    n_controls = census.dropped.get("control", 0)
     return {
         "n_rows": census.n_rows,
         "n_transcripts": census.n_transcripts,
         "n_genes": len(census.genes),
         "above_qv20": census.n_transcripts / n_genes_rows if n_genes_rows else np.nan,
-        "control_rate": n_controls / (n_controls + n_genes_rows) if n_genes_rows else np.nan,
+        "control_rate": census.control_rate if n_genes_rows else np.nan,
     }
 
 

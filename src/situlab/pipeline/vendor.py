@@ -24,10 +24,12 @@ from situlab.model.section import Section, Transcripts
 from situlab.model.window import Patch, Window
 from situlab.pipeline.given import MARGIN_UM, Given
 from situlab.pipeline.given_cells import storable
+from situlab.pipeline.recount import recount
+from situlab.readers.cells import MATRIX
 from situlab.readers.spatialdata import read_cell_columns
 from situlab.readers.vendor_shapes import read_shapes
 from situlab.readers.xenium_cells import Part
-from situlab.store.files import write_table
+from situlab.store.files import read_table, write_table
 from situlab.store.indexing import sort_ids
 from situlab.store.results import Annotation
 from situlab.store.segmentation import Segmentation
@@ -106,8 +108,11 @@ def import_vendor(work: Workspace, *, compute: Compute, monitor: Monitor) -> Non
             continue
         plan: Plan[Segmenter] = Plan(replace(work.section, exclusion=None), _Vendor(), {}, found, name)
 
-        def build(folder: Path, scratch: Path, plan: Plan[Segmenter] = plan) -> dict[str, Any]:
-            return write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
+        def build(folder: Path, scratch: Path, plan: Plan[Segmenter] = plan, part: Part = part) -> dict[str, Any]:
+            details = write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
+            if part == "cells" and work.transcripts.census.has_cells and (matrix := work.source.path / MATRIX).exists():
+                details["recount"] = recount(read_table(folder / "cells.arrow"), matrix)
+            return details
 
         origin = Origin(method=_Vendor.name, parameters={"part": part})
         work.produce(Segmentation, name, origin, build=build, monitor=monitor)

@@ -1,5 +1,6 @@
 """The recipe of a whole workspace, from its results' provenance."""
 
+import json
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from situlab.maps.ssam import Ssam
 from situlab.model.errors import Cancelled, SitulabError, explain
 from situlab.model.method import NO_PARENT, Method
 from situlab.model.monitor import Monitor
-from situlab.model.results import GIVEN
+from situlab.model.results import BY_HAND, GIVEN
 from situlab.pipeline import recipe_steps as steps
 from situlab.pipeline.cell_table import cell_regions, cell_table
 from situlab.pipeline.cells import classes_in
@@ -94,7 +95,7 @@ class _Tracer:
         if name in self.steps:
             raise _Unrepeatable(f"The recipe would name it “{name}”, as it does another result.")
         self.steps[name] = method
-        if not result.current and not isinstance(result, Regions):
+        if not result.current and result.provenance.origin.method not in BY_HAND:
             self.unexcluded.add(name)
         return name
 
@@ -102,8 +103,9 @@ class _Tracer:
         origin = result.provenance.origin
         if origin.method in GIVEN:
             return result.name
-        if origin.method == "corrected":
-            raise _Unrepeatable("It was corrected by hand.")
+        if origin.method == steps.Corrected.name:
+            cells, journal = self._use(origin.parents["cells"]), json.dumps(origin.parameters)
+            return self._step(result, result.name, steps.Corrected(cells=cells, kept_as=result.name, journal=journal))
         if isinstance(result, Regions):
             return self._regions(result)
         if origin.excluded and not result.current:

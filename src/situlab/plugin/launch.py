@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.errors import MissingAnswer, SeveralSections, SitulabError
 from situlab.model.source import OpenOptions
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def view_section(data: str, workspace: Path | None, options: OpenOptions) -> Non
     from situlab.pipeline.opening import find_image
 
     if data != DEMO:
-        with suppress(MissingAnswer):  # The widget will ask.
+        with suppress(MissingAnswer, SeveralSections):  # The widget will ask.
             find_image(data, options, workspace)
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         raise SitulabError("There is no display to open a window on. Use `situlab run`, or log in with `ssh -X`.")

@@ -37,6 +37,7 @@ ROLES = (
     "chosen cell",
     "corrections",
     "preview",
+    "left out",
     "regions",
     "named regions",
     "drawing",
@@ -68,6 +69,7 @@ def add(viewer: ViewerModel, content: LayerData) -> Any:
     height = ROLES.index(content.settings["metadata"][KEY]["role"])
     above = [layer for role in ROLES[height + 1 :] for layer in ours(viewer, role)]
     layer: Any = Layer.create(*content)
+    layer.metadata[KEY] = layer.metadata[KEY] | {"title": layer.name}
     viewer.layers.insert(min((viewer.layers.index(other) for other in above), default=len(viewer.layers)), layer)
     if content.type != "image":
         layer.editable = False
@@ -144,7 +146,9 @@ def outline_style() -> dict[str, Any]:
 
 def cells_layer(work: Workspace, cells: Segmentation) -> LayerData:
     data, settings = pyramid(display_grid(work), np.uint32, lambda grid: _labels(cells, grid))
-    settings |= tag("cells", cells.id, workspace=str(work.path)) | {"name": cells.name} | outline_style()
+    settings |= (
+        tag("cells", cells.id, workspace=str(work.path), result=cells.name) | {"name": cells.name} | outline_style()
+    )
     return LayerData(data, settings, "labels")
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 import shapely
 
+from situlab.model.exclusion import Exclusion
 from situlab.model.geometry import Box, Grid
 from situlab.numerics.palette import class_colours
-from situlab.numerics.region_raster import draw_regions
+from situlab.numerics.region_raster import draw_regions, draw_shapes
 from situlab.plugin.colours import class_colormap
 from situlab.plugin.frame import UNITS, pyramid
 from situlab.plugin.layers import LayerData, tag
@@ -13,6 +14,17 @@ from situlab.store.results import Regions
 
 _MOST_PIECES = 300
 _LABEL_PIXEL_UM = 1
+
+
+def exclusion_layer(exclusion: Exclusion, bounds: Box) -> LayerData:
+    """Grey over what is left out."""
+
+    def read(grid: Grid) -> np.ndarray:
+        return draw_shapes([exclusion.shape], grid)
+
+    data, where = pyramid(Grid.covering(bounds, _LABEL_PIXEL_UM), np.uint16, read)
+    style = {"name": "left out", "colormap": class_colormap(np.full((1, 3), 0.3)), "opacity": 0.75}
+    return LayerData(data, where | style | tag("left out", exclusion.digest), "labels")
 
 
 def region_layers(regions: Regions) -> list[LayerData]:
@@ -30,6 +42,7 @@ def region_layers(regions: Regions) -> list[LayerData]:
     names |= {"face_color": "transparent", "border_color": "transparent"}
     data, where = pyramid(Grid.covering(box, _LABEL_PIXEL_UM), np.uint16, lambda grid: draw_regions(regions, grid))
     fill = {"name": f"{regions.name}: labels", "colormap": class_colormap(colours), "opacity": 0.3}
+    fill["visible"] = bool(regions.provenance.origin.parents)  # Only domains; it would tint what lies in a sample.
     own = {"opacity": 1, "units": UNITS}
     return [
         LayerData(data, where | fill | tag("region labels", regions.id), "labels"),

@@ -5,29 +5,32 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 from napari.components import ViewerModel
+from napari.utils.color import ColorValue
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from situlab.model.geometry import Box, Grid
-from situlab.numerics.label_raster import draw_labels
+from situlab.model.geometry import Box
 from situlab.numerics.palette import class_colours
 from situlab.pipeline.assessing import assessment_of, typing_of
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.plugin import layers
-from situlab.plugin.frame import look_at
+from situlab.plugin.frame import look_at, view_box
+from situlab.plugin.hover import describe_place
+from situlab.plugin.looks import Looks
 from situlab.plugin.map_layers import map_layers
-from situlab.plugin.region_layers import region_layers
+from situlab.plugin.region_layers import exclusion_layer, region_layers
 from situlab.plugin.transcripts import TranscriptView
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Regions, Result
 from situlab.store.segmentation import Segmentation
+from situlab.store.view import View, read_view, write_view
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SETTLE_MS = 120
-_HOVER_PIXELS = 6
+_SAVE_MS = 1000
 
 _sessions: "WeakValueDictionary[int, Session]" = WeakValueDictionary()
 
@@ -69,6 +72,11 @@ class Session(QObject):
 
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self.settle)
+        self._save = QTimer(self, singleShot=True, interval=_SAVE_MS)
+        self._save.timeout.connect(self.save_view)
+        self.looks = Looks(viewer, self._on_change)
+        for signal in (self.shown_changed, self.map_changed, self.regions_changed, self.transcripts.described):
+            signal.connect(self._on_change)
         camera = viewer.scene.camera
         for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
             event.connect(self._on_move)
@@ -77,6 +85,10 @@ class Session(QObject):
 
     def close(self) -> None:
         """Let go of the section, and remove its layers."""
+        if self._save.isActive():
+            self.save_view()
+        self.looks.restore({})
+        self.viewer.canvas.background_color_override = None
         self.work = self.shown = self.table = self.column = self.painted = self.pinned = self._drawn = None
         self.legend, self.regions, self._outlined = {}, None, None
         self._settle.stop()
@@ -99,11 +111,12 @@ class Session(QObject):
         for stain in stains:
             layers.add(self.viewer, stain)
         self.viewer.canvas.overlays.scale_bar.visible = True
+        self.viewer.canvas.background_color_override = ColorValue("black")  # Our colours are chosen for it.
         if box:
             look_at(self.viewer, box.pad(0.02 * box.width))
 
     def attach(self, work: Workspace) -> None:
-        """Finish opening: add the transcripts, and the newest segmentation."""
+        """Finish opening: add the transcripts, and what showed last time or else the newest segmentation."""
         self.work = work
         self.transcripts.attach(work.transcripts)
         if not work.section.image:
@@ -113,22 +126,77 @@ class Session(QObject):
             classed = cell_table(work, cells).select_dtypes("category")
             self.column = next((name for name in classed if classed[name].nunique() > 1), "n_transcripts")
             self.viewer.canvas.overlays.scale_bar.visible = cells.calibrated
+        if view := read_view(work):
+            cells = self._recall(work, view, cells)
         self.opened.emit()
         self.update_results(cells.name if cells else None)
+
+    def _recall(self, work: Workspace, view: View, newest: Segmentation | None) -> Segmentation | None:
+        """Take up a view, and return the cells to show: its own, unless newer ones have been made since."""
+        stored: dict[str | None, Any] = {result.id: result for result in work.results(Result).values()}
+        self.looks.restore(view.looks)
+        self.transcripts.set_point_size(view.point_size_um)
+        self.transcripts.choose([work.transcripts.genes.index(g) for g in view.genes if g in work.transcripts.genes])
+        self.regions, self.pinned, self.map_method = stored.get(view.regions), stored.get(view.pinned), view.map_method
+        if view.box:
+            look_at(self.viewer, view.box)
+        if (view.cells and view.cells not in stored) or (newest and newest.provenance.created > view.saved):
+            return newest
+        self.column = view.column
+        return stored.get(view.cells)
+
+    def _on_change(self) -> None:
+        if self.work:
+            self._save.start()
+
+    def save_view(self) -> None:
+        """Keep what is showing, for the next time that the workspace is opened. This happens by itself."""
+        self._save.stop()
+        if work := self.work:
+            showing = {"cells": self.shown, "pinned": self.pinned, "regions": self.regions}
+            view = View(
+                box=view_box(self.viewer),
+                genes=[work.transcripts.genes[gene] for gene in self.transcripts.genes],
+                point_size_um=self.transcripts.point_size_um,
+                column=self.column,
+                map_method=self.map_method,
+                looks=self.looks.changes,
+            )
+            write_view(work, view.model_copy(update={key: kept and kept.id for key, kept in showing.items()}))
 
     def update_results(self, show: str | None = None) -> None:
         """Catch up with the workspace, and show the named segmentation or else the current one."""
         if not self.work:
             return
-        alive = {result.id for result in self.work.results(Result).values()}
+        alive = {result.id: result.name for result in self.work.results(Result).values()}
         for role in ("cells", "map", "colouring"):
             for layer in layers.ours(self.viewer, role):
-                if layer.metadata[layers.KEY]["id"] not in alive:
+                facts = layer.metadata[layers.KEY]
+                if facts["id"] not in alive or facts.get("result") not in (None, alive[facts["id"]]):
                     self.viewer.layers.remove(layer)
+        if not layers.ours(
+            self.viewer, "left out", ((exclusion := self.work.exclusion) and exclusion.digest) or "none"
+        ):
+            self.remove("left out")
+            if exclusion:
+                layers.add(self.viewer, exclusion_layer(exclusion, self.work.section.bounds))
         self.pinned = self.pinned if self.pinned and self.pinned.id in alive else None
         self.results_changed.emit()
         self.show_regions(self.regions.name if self.regions and self.regions.id in alive else None)
         self.show_cells(show or (self.shown.name if self.shown else None))
+
+    def show(self, result: Result) -> None:
+        """Show a result of any kind, or the cells that it is about."""
+        if isinstance(result, Regions):
+            self.show_regions(result.name)
+        elif isinstance(result, Map):
+            self.pin_map(result.name)
+        elif isinstance(result, Segmentation):
+            self.show_cells(result.name)
+        elif self.work and "cells" in result.provenance.origin.parents:
+            self.column = result.table.columns[0] if isinstance(result, Annotation) else self.column
+            self.pin_map(None)
+            self.show_cells(self.work.cells_under(result).name)
 
     def show_cells(self, name: str | None) -> None:
         work = self.work
@@ -144,7 +212,7 @@ class Session(QObject):
 
     def show_regions(self, name: str | None) -> None:
         regions = self.regions = self.work.get(name, Regions) if self.work and name else None
-        drawn = (regions.id, regions.name, regions.classes, regions.digest) if regions else None
+        drawn = (regions.id, regions.name, regions.classes, regions.digest, regions.colours) if regions else None
         if drawn != self._outlined or not layers.ours(self.viewer, "named regions"):
             self._outlined = drawn
             self.remove("named regions")
@@ -198,7 +266,7 @@ class Session(QObject):
         self._draw_map(self.pinned)
 
     def _draw_map(self, found: Map | None) -> None:
-        drawn = (found.id, found.class_numbers.tobytes(), found.classes) if found else None
+        drawn = (found.id, found.name, found.class_numbers.tobytes(), found.classes, found.colours) if found else None
         if drawn != self._drawn or (found and not layers.ours(self.viewer, "map")):
             self._drawn = drawn
             self.remove("map")
@@ -234,29 +302,11 @@ class Session(QObject):
         for layer in layers.ours(self.viewer, role):
             layer.visible = layer.metadata[layers.KEY]["id"] == identifier
 
-    def describe_place(self, x: float, y: float) -> str:
-        """The gene, the cell and the map at a place, as far as they are showing."""
-        gene = self.transcripts.gene_at(x, y, _HOVER_PIXELS / self.viewer.scene.camera.zoom)
-        lines = [gene] if gene else []
-        if self.shown and self.table is not None:
-            label = int(draw_labels(self.shown, Grid(0.01, round(y / 0.01), round(x / 0.01), (1, 1)))[0, 0])
-            if label:
-                cell = self.table.iloc[label - 1]
-                facts = [f"cell {cell.get('cell_id', label)}", f"{cell['n_transcripts']:,.0f} transcripts"]
-                facts += [cell["cell_type"]] if isinstance(cell.get("cell_type"), str) else []
-                if self.column != "cell_type" and isinstance(cell.get(self.column), str):
-                    facts.append(f"{self.column} {cell[self.column]}")
-                lines.append(f"{self.shown.name}: {', '.join(facts)}")
-        if self.pinned and (value := self.pinned.at(np.array([x]), np.array([y]))[0]) and np.isfinite(value):
-            classes = self.pinned.classes
-            lines.append(f"{self.pinned.name}: {classes[value - 1] if classes else format(value, '.2f')}")
-        return "\n".join(lines)
-
     def _on_hover(self, _viewer: ViewerModel, event: Any) -> None:
         if self.work and not getattr(event, "is_dragging", False):
             y, x = event.position[-2:]
             overlay = self.viewer.canvas.overlays.text
-            overlay.text, overlay.position = self.describe_place(x, y), "top_left"
+            overlay.text, overlay.position = describe_place(self, x, y), "top_left"
             overlay.visible = bool(overlay.text)
 
     def _on_move(self, _event: object = None) -> None:

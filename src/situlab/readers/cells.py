@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import anndata
     import pandas as pd
 
-_MATRIX = "cell_feature_matrix.h5"
+MATRIX = "cell_feature_matrix.h5"
 _TABLES = ("cells.parquet", "cells.csv.gz", "cells.csv")
 
 
@@ -23,14 +23,12 @@ def cell_files(path: Path) -> dict[str, Path]:
         return {"counts": bins / visium.MATRIX}
     if spatialdata.is_store(path) and (stored := spatialdata.table_folder(path)):
         return {"counts": stored}
-    folder = path.parent if path.name == _MATRIX else path
-    if not (folder / _MATRIX).is_file():
+    folder = path.parent if path.name == MATRIX else path
+    if not (folder / MATRIX).is_file():
         return {}
     if not (table := next((folder / name for name in _TABLES if (folder / name).is_file()), None)):
-        raise SitulabError(
-            f"{folder} has {_MATRIX}, but no {' or '.join(_TABLES[:2])} with the positions. Copy it too."
-        )
-    return {"counts": folder / _MATRIX, "positions": table}
+        raise SitulabError(f"{folder} has {MATRIX}, but no {' or '.join(_TABLES[:2])} with the positions. Copy it too.")
+    return {"counts": folder / MATRIX, "positions": table}
 
 
 def _read_cell_table(path: Path) -> "pd.DataFrame":
@@ -96,7 +94,7 @@ def read_cells(path: str | Path) -> "anndata.AnnData":
 
     if not (files := cell_files(path := Path(path))):
         fault = "holds no cells" if path.exists() else "does not exist"
-        raise SitulabError(f"{path} {fault}. Give an h5ad file, a folder with {_MATRIX}, or a workspace.")
+        raise SitulabError(f"{path} {fault}. Give an h5ad file, a folder with {MATRIX}, or a workspace.")
     if "positions" in files:
         return _read_matrix(files["counts"], _read_cell_table(files["positions"]), ["x_centroid", "y_centroid"])
     if files["counts"].is_dir():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from situlab.model.errors import MissingAnswer, SitulabError
+from situlab.model.errors import MissingAnswer, SeveralSections, SitulabError
 from situlab.model.geometry import Affine
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions, Source
@@ -34,6 +34,22 @@ def recognises(path: Path) -> bool:
         or bool(cell_files(path))
         or any(file.name == _ATERA or _is_transcripts(file) for file in path.iterdir())
     )
+
+
+def sections_in(folder: Path) -> dict[Path, str]:
+    """The sections in the folders of an instrument's run, each with a line about it. A section itself has none."""
+    if not folder.is_dir() or recognises(folder) or visium.find_bins(folder) or any(map(is_tiff, folder.iterdir())):
+        return {}
+    found = {}
+    for path in sorted(filter(Path.is_dir, folder.glob("[!.]*"))):
+        try:
+            facts = xenium.run_facts(path) if recognises(path) else None
+        except (SitulabError, PermissionError) as error:  # One bad section must not hide the rest.
+            facts = [str(error)] if xenium.is_bundle(path) else None
+        if facts is not None:
+            size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+            found[path] = ", ".join([*facts, f"{size / 1e9:.2f} GB"])
+    return found
 
 
 def describe(path: Path, options: OpenOptions) -> Source:
@@ -81,6 +97,8 @@ def _describe_files(path: Path, options: OpenOptions) -> Source:
         return spatialdata.describe_store(path, options)
     if not (path.is_dir() and xenium.has_tissue(path)) and (files := cell_files(path)):
         return _describe_cells(path, files, options)
+    if sections := sections_in(path):
+        raise SeveralSections(path, sections)
     if path.is_dir():
         usual = next((path / name for name in merscope.TABLES if (path / name).is_file()), None)
         if not usual and xenium.is_bundle(path):

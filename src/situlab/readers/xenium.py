@@ -58,14 +58,24 @@ def _find_overlays(folder: Path) -> list[Path]:
     return [path for path in later if alignment_beside(path)]
 
 
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).exists():
+        return {}
+    with reading(folder / MANIFEST, "a Xenium manifest"):
+        return dict(json.loads((folder / MANIFEST).read_bytes()))
+
+
+def run_facts(folder: Path) -> list[str]:
+    """The region's name, the version and the panel, as far as a folder's manifest states them."""
+    manifest = _read_manifest(folder)
+    return [str(manifest[key]) for key in ("region_name", "analysis_sw_version", "panel_name") if manifest.get(key)]
+
+
 def describe_bundle(folder: Path, options: OpenOptions) -> Source:
     """Describe a bundle. Any of its files may be missing, as long as transcripts or an image remain."""
-    manifest: dict[str, Any] = {}
-    stated = None
-    if (folder / MANIFEST).exists():
-        with reading(folder / MANIFEST, "a Xenium manifest"):
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-            stated = float(manifest["pixel_size"]) if manifest.get("pixel_size") else None
+    manifest = _read_manifest(folder)
+    with reading(folder / MANIFEST, "a Xenium manifest"):
+        stated = float(manifest["pixel_size"]) if manifest.get("pixel_size") else None
     table_path = _find_table(folder, "transcripts")
     images = [describe_tiff(options.image)] if options.image else _find_images(folder, manifest)
     if not table_path and not images:

@@ -10,7 +10,6 @@ from pydantic import Field, PositiveInt
 from situlab.model.errors import reading
 from situlab.model.source import Record
 from situlab.store.segmentation import Segmentation
-from situlab.store.workspace import Workspace
 
 Line = tuple[tuple[float, float], tuple[float, float]]
 
@@ -58,10 +57,6 @@ class Journal(Record):
 def digest_of(cells: Segmentation) -> str:
     """Equal for segmentations that number the same cells alike, also in different workspaces."""
     return hashlib.sha256(cells.table["n_transcripts"].to_numpy().astype(np.dtype("<i8")).tobytes()).hexdigest()[:16]
-
-
-def journal_path(work: Workspace, cells: Segmentation) -> Path:
-    return work.path / "corrections" / f"{cells.id}.json"
 
 
 def read_journal(path: Path) -> Journal:

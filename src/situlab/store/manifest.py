@@ -1,12 +1,14 @@
 """The content of `workspace.json`, and the changes that a user can make to it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from situlab.model import limits
 from situlab.model.errors import SitulabError
-from situlab.model.exclusion import OUTSIDE
+from situlab.model.exclusion import OUTSIDE, Exclusion
+from situlab.model.geometry import Box
 from situlab.model.method import NO_PARENT
 from situlab.model.source import Record, Source
 from situlab.store.fingerprint import Fingerprint
@@ -77,3 +79,21 @@ def coloured_classes(result: Result, colours: Mapping[str, str]) -> dict[str, st
 def excluded_classes(result: Result, names: Collection[str]) -> list[str]:
     present = _present_names(result, set(names) - {OUTSIDE})
     return [first for first, now in present.items() if now in names] + [OUTSIDE] * (OUTSIDE in names)
+
+
+def exclusion_of(manifest: Manifest, load: Callable[[str, str], Any]) -> Exclusion:
+    """All that a manifest excludes. `load` gives a set of regions, from its name and id."""
+    import shapely
+
+    shapes, names = [], []
+    for name, identifier in manifest.names.items():
+        for first in manifest.excluded.get(identifier, []):
+            regions = load(name, identifier)
+            if first == OUTSIDE:
+                everywhere = shapely.box(*Box(0, 0, 0, 0).pad(limits.MAX_COORDINATE_UM))
+                shapes.append(everywhere.difference(regions.shape))
+                names.append(f"all outside {name}")
+            else:
+                shapes.append(regions.first_parts[first])
+                names.append(manifest.class_names.get(identifier, {}).get(first, first))
+    return Exclusion(shapely.union_all(shapes), tuple(dict.fromkeys(names)))

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     import pandas as pd
     import shapely
 
+# The least and the greatest of some numbers, passing over NaN.
+_ENDS = ((np.fmin, np.inf), (np.fmax, -np.inf))
+
 
 @dataclass(eq=False, repr=False)
 class Result:
@@ -121,7 +124,9 @@ class Regions(Result):
         import shapely
 
         labels, parts = np.zeros(len(x), np.uint16), list(self.parts.values())
-        for number in np.argsort(-shapely.area(parts), kind="stable"):
+        order = np.argsort(-shapely.area(parts), kind="stable")
+        around = Box(*(end.reduce(axis, dtype=float, initial=start) for end, start in _ENDS for axis in (x, y))).pad(1)
+        for number in order[around.meets(shapely.bounds(parts)[order])]:
             near = np.flatnonzero(Box(*parts[number].bounds).contains(x, y))
             shapely.prepare(parts[number])
             labels[near[shapely.intersects_xy(parts[number], x[near], y[near])]] = number + 1

@@ -39,6 +39,12 @@ class Census(Record):
     def n_transcripts(self) -> int:
         return sum(self.gene_counts)
 
+    @property
+    def control_rate(self) -> float:
+        """The controls' share of all calls, of any quality."""
+        n_controls = self.dropped.get("control", 0)
+        return n_controls / max(n_controls + self.n_transcripts + self.dropped.get("low_quality", 0), 1)
+
 
 class Tally:
     """Takes a reader's batches in turn.

@@ -17,9 +17,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from situlab.model import limits
 from situlab.model.errors import SitulabError, reading
-from situlab.model.exclusion import OUTSIDE, Exclusion
+from situlab.model.exclusion import Exclusion
 from situlab.model.geometry import Box
 from situlab.model.monitor import Monitor
 from situlab.model.results import BY_HAND, GIVEN, Origin, Provenance
@@ -141,20 +140,7 @@ class Workspace:
         if not any(manifest.excluded.values()):
             return None
         if (key := (manifest.excluded, manifest.class_names)) != self._excluded[0]:
-            import shapely
-
-            shapes, names = [], []
-            for name, identifier in manifest.names.items():
-                for first in manifest.excluded.get(identifier, []):
-                    regions: Any = self._load(name, identifier)
-                    if first == OUTSIDE:
-                        everywhere = shapely.box(*Box(0, 0, 0, 0).pad(limits.MAX_COORDINATE_UM))
-                        shapes.append(everywhere.difference(regions.shape))
-                        names.append(f"all outside {name}")
-                    else:
-                        shapes.append(regions.first_parts[first])
-                        names.append(manifest.class_names.get(identifier, {}).get(first, first))
-            self._excluded = (key, Exclusion(shapely.union_all(shapes), tuple(dict.fromkeys(names))))
+            self._excluded = (key, edits.exclusion_of(manifest, self._load))
         return self._excluded[1]
 
     @cached_property
@@ -251,6 +237,10 @@ class Workspace:
         others = (other for other in self.results(Result).values() if not isinstance(other, Segmentation))
         return [other for other in others if result.id in other.provenance.origin.parents.values()]
 
+    def journal_path(self, cells: Result) -> Path:
+        """Where the unfinished corrections to some cells are."""
+        return self.path / "corrections" / f"{cells.id}.json"
+
     def _own(self, name: str) -> Result:
         if (result := self[name]).provenance.origin.method in GIVEN:
             raise SitulabError(f"{name!r} came with the data, and so keeps its name and its place.")
@@ -274,7 +264,7 @@ class Workspace:
         self.results(Result)
 
     def delete(self, name: str) -> list[str]:
-        """Delete a result and its `dependants` for good, and return their names."""
+        """Delete a result with its `dependants` and unfinished corrections for good, and return their names."""
         dropped: list[Result] = []
 
         def change(manifest: Manifest) -> dict[str, Any]:
@@ -284,6 +274,7 @@ class Workspace:
         self.amend(change)
         for result in dropped:
             remove(result.folder)
+            self.journal_path(result).unlink(missing_ok=True)
         return [result.name for result in dropped]
 
     def free_name(self, stem: str, among: Collection[str] | None = None) -> str:

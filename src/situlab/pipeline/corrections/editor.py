@@ -26,7 +26,7 @@ from situlab.pipeline.judging import nuclei_of, standards_of
 from situlab.pipeline.mapping import run_map, stored_map
 from situlab.quality.purity_map import PurityMap
 from situlab.store.files import locked, write_text
-from situlab.store.journal import Delete, Edit, Journal, Line, Merge, Split, digest_of, journal_path, read_journal
+from situlab.store.journal import Delete, Edit, Journal, Line, Merge, Split, digest_of, read_journal
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -39,7 +39,7 @@ def count_edits(n: int) -> str:
 
 def unfinished_corrections(work: Workspace) -> list[str]:
     """The names of the segmentations with edits that have not been kept."""
-    return [name for name, cells in work.segmentations.items() if journal_path(work, cells).exists()]
+    return [name for name, cells in work.segmentations.items() if work.journal_path(cells).exists()]
 
 
 class Corrections:
@@ -51,7 +51,7 @@ class Corrections:
 
     def __init__(self, work: Workspace, cells: str | None = None) -> None:
         self.work, self.parent = work, correctable(work, cells)
-        self.path, self._digest = journal_path(work, self.parent), digest_of(self.parent)
+        self.path, self._digest = work.journal_path(self.parent), digest_of(self.parent)
         self._types: tuple[str | None, Reference | None] = None, None
         self._load()
 
@@ -192,11 +192,13 @@ class Corrections:
         if self._done:
             self.undo(len(self))
 
-    def replay(self, source: str | Path | Segmentation) -> None:
+    def replay(self, source: str | Path | Segmentation | Journal) -> None:
         """Make all the edits of a journal's file, or of a corrected result, or none if one fails."""
         if self._done:  # Their new cells would take the labels that the journal's expect.
             raise SitulabError(f"{self.parent.name!r} has unfinished edits. Keep or discard them first.")
-        if not isinstance(source, Segmentation):
+        if isinstance(source, Journal):
+            journal = source
+        elif not isinstance(source, Segmentation):
             journal = read_journal(Path(source))
         elif source.provenance.origin.method == METHOD:
             journal = Journal.model_validate(source.provenance.origin.parameters)

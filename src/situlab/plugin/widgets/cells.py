@@ -17,7 +17,7 @@ from situlab.plugin import layers
 from situlab.plugin.colours import class_colormap
 from situlab.plugin.widgets.classes import ClassList
 from situlab.plugin.widgets.downstream import ClassesPage, DomainsPage, GenesPage, ImputePage, JobPage, StepsPage
-from situlab.plugin.widgets.panel import CellsPanel, Choice, Tabs, button, column, form, row
+from situlab.plugin.widgets.panel import CellsPanel, Choice, Tabs, button, column, form, row, text_label
 from situlab.plugin.widgets.umap import UmapDialog
 from situlab.store.results import Annotation
 
@@ -29,13 +29,20 @@ class CellsWidget(CellsPanel):
         self.typing = ClassesPage(self, ReferenceTypes, "Type the cells", self._explore)
         self.genes, self.domains, self.impute = GenesPage(self), DomainsPage(self), ImputePage(self)
         self.sensitivity, self.workflows = StepsPage(self, Sensitivity), StepsPage(self, Workflows)
-        self.result, self.classes = Choice(), ClassList(self)
+        self.result, self.classes = Choice(help="The clusters, types or domains that are listed."), ClassList(self)
         self._listed: tuple | None = None
-        self.markers_button = button("Marker genes…", lambda: self.classes.show_table("Marker genes", marker_table))
+        self.markers_button = button(
+            "Marker genes…",
+            lambda: self.classes.show_table("Marker genes", marker_table),
+            "The genes that set each class apart.",
+        )
         self.umap_button = button(
             "UMAP…", self.show_umap, "Lay the cells out, and lasso some to see them on the tissue."
         )
-        self._explorer = column(form({"Show": self.result}), self.classes, row(self.markers_button, self.umap_button))
+        self._none = text_label("There are no classes yet. Make some on the Cluster or Type page.")
+        self._explorer = column(
+            form({"Show": self.result}), self._none, self.classes, row(self.markers_button, self.umap_button)
+        )
         self.pages = Tabs(
             {
                 "Cluster": self.clustering,
@@ -71,7 +78,8 @@ class CellsWidget(CellsPanel):
             self.result.choose(classed[self.session.column])
         kept = self._annotation()
         self.markers_button.setEnabled(bool(kept))
-        if (listed := kept and (kept.id, kept.renamed)) != self._listed:
+        self._none.setVisible(not kept)
+        if (listed := kept and (kept.id, kept.renamed, kept.colours)) != self._listed:
             self._listed = listed or None
             self.classes.show_result(kept)
 

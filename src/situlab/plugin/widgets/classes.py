@@ -11,14 +11,24 @@ from qtpy.QtWidgets import (
     QInputDialog,
     QListWidget,
     QListWidgetItem,
-    QVBoxLayout,
-    QWidget,
 )
 
 from situlab.model.monitor import Monitor
 from situlab.numerics.palette import class_colours
 from situlab.pipeline.classes import class_table, name_classes, signature_table
-from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, WorkPanel, button, form, row, swatch, text_label, tip
+from situlab.plugin.widgets.panel import (
+    TIGHT_ROWS,
+    Choice,
+    Page,
+    WorkPanel,
+    ask_colour,
+    button,
+    form,
+    row,
+    swatch,
+    text_label,
+    tip,
+)
 from situlab.plugin.widgets.table_dialog import TableDialog
 from situlab.readers.reference import label_columns
 from situlab.store.results import Result
@@ -30,14 +40,13 @@ if TYPE_CHECKING:
 _HINT = "Click a class for its genes, and double-click to rename it."
 
 
-class ClassList(QWidget):
+class ClassList(Page):
     """`lit` gives the labels that are selected."""
 
     lit = Signal(object)
 
     def __init__(self, panel: WorkPanel) -> None:
-        super().__init__()
-        self.session, self._status, self._runner = panel.session, panel.status, panel.runner
+        super().__init__(panel)
         self.reader = panel.new_runner()
         self.result: Result | None = None
         self.table: pd.DataFrame | None = None
@@ -47,19 +56,22 @@ class ClassList(QWidget):
         self.about = text_label()
         self.source = Choice()
         self.source.setToolTip(tip("Each class takes the type that it correlates with best. Equal names merge."))
-        self.name_button = button("Name", self._name)
+        self.name_button = button("Name", self._name, "Name every class after the types chosen here.")
         self.merge_button = button("Merge", self._merge, "Make the selected classes one. Ctrl-click selects several.")
-        self.reset_button = button("Reset", self._reset, "Undo all naming and merging.")
-        self.heat_button = button("Heat map…", lambda: self.show_table("Genes of the classes", signature_table))
-        self.table_button = button("Table…", lambda: self.show_table("Classes", class_table))
+        self.colour_button = button("Colour…", self._colour, "Choose the selected classes' colour, for every view.")
+        self.reset_button = button("Reset", self._reset, "Undo all naming, merging and colouring.")
+        self.heat_button = button(
+            "Heat map…", lambda: self.show_table("Genes of the classes", signature_table), "Each class's genes."
+        )
+        self.table_button = button(
+            "Table…", lambda: self.show_table("Classes", class_table), "Each class's size and top genes."
+        )
         self._tools = [
-            row(self.merge_button, self.reset_button, self.heat_button, self.table_button),
+            row(self.merge_button, self.colour_button, self.reset_button, self.heat_button, self.table_button),
             form({"Name after": row(self.source, self.name_button)}),
         ]
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.list, self.about, *self._tools):
-            layout.addWidget(widget)
+        self.stack(self.list, self.about, *self._tools)
+        self.layout().setContentsMargins(0, 0, 0, 0)
         self.list.itemSelectionChanged.connect(self._on_select)
         self.list.itemChanged.connect(self._on_edit)
         self.reader.failed.connect(self.about.setText)
@@ -118,6 +130,7 @@ class ClassList(QWidget):
     def _describe(self) -> None:
         chosen = self.selected()
         self.merge_button.setEnabled(len(chosen) > 1)
+        self.colour_button.setEnabled(bool(chosen))
         if self.table is None or len(chosen) != 1:
             self.about.setText(_HINT if self.result else "Click a class for its genes.")
             return
@@ -131,10 +144,8 @@ class ClassList(QWidget):
         self.about.setText(f"{'; '.join(parts)}.\nTop genes: {facts['top_genes'] or 'none here'}")
 
     def _change(self, job: Callable[[Workspace, str, Monitor], object]) -> None:
-        if self._runner.busy:
-            self._status.say("Wait for the run to finish, or cancel it.", problem=True)
-        elif (work := self.session.work) and (result := self.result):
-            self._runner.start(lambda monitor: job(work, result.name, monitor), lambda _: self.session.update_results())
+        if result := self.result:
+            self.change(lambda work, monitor: job(work, result.name, monitor), lambda _: self.session.update_results())
 
     def _on_edit(self, item: QListWidgetItem) -> None:
         if self.result:
@@ -148,6 +159,12 @@ class ClassList(QWidget):
     def _merge(self) -> None:
         if self.result and (names := [self.result.classes[label - 1] for label in self.selected()]):
             self._change(lambda work, name, _: work.rename_classes(name, dict.fromkeys(names, names[0])))
+
+    def _colour(self) -> None:
+        if (result := self.result) and (chosen := self.selected()):
+            names = [result.classes[label - 1] for label in chosen]
+            if colour := ask_colour(self, class_colours(result)[chosen[0] - 1]):
+                self._change(lambda work, name, _: work.colour_classes(name, dict.fromkeys(names, colour)))
 
     def _reset(self) -> None:
         self._change(lambda work, name, _: work.reset_classes(name))

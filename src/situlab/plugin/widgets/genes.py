@@ -6,13 +6,13 @@ from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit, QListWidget, QListWidgetIt
 
 from situlab.plugin.picture import gene_colours
 from situlab.plugin.transcripts import TranscriptView
-from situlab.plugin.widgets.panel import TIGHT_ROWS, button, form, row, swatch, text_label
+from situlab.plugin.widgets.panel import TIGHT_ROWS, button, form, row, swatch, text_label, tip
 
 _GENE = Qt.ItemDataRole.UserRole
 
 
 class GeneList(QWidget):
-    """Lists genes by abundance. With none ticked, all are shown."""
+    """Lists genes by abundance, after those that were found by name or last showed. With none ticked, all are shown."""
 
     def __init__(self, view: TranscriptView) -> None:
         super().__init__()
@@ -22,15 +22,15 @@ class GeneList(QWidget):
         self.search.returnPressed.connect(self._tick_match)
         self.all_button = button("Show all", self._untick, "Untick every gene, which shows all of them.")
         self.list = QListWidget(uniformItemSizes=True, minimumHeight=110)
-        self.list.setStyleSheet(
-            TIGHT_ROWS + "QListWidget::indicator:unchecked { border: 1px solid gray; border-radius: 2px }"
-        )
+        self.list.setStyleSheet(TIGHT_ROWS)
         self.list.itemChanged.connect(self._on_tick)
         self.showing = text_label(view.description)
         view.described.connect(self.showing.setText)
         self.point_size = QDoubleSpinBox(
             minimum=0.1, maximum=10, singleStep=0.1, decimals=1, suffix=" µm", value=view.point_size_um
         )
+        self.point_size.setToolTip(tip("The diameter of a transcript's dot, in µm."))
+        self.search.setToolTip(tip("Part of a gene's name. Enter shows the best match on the tissue."))
         self.point_size.valueChanged.connect(view.set_point_size)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(2, 6, 2, 2)
@@ -48,9 +48,10 @@ class GeneList(QWidget):
     def fill(self) -> None:
         self.list.clear()
         self.search.clear()
+        self.point_size.setValue(self._view.point_size_um)
         if index := self._view.index:
             counts = index.census.gene_counts
-            for gene in sorted(range(len(counts)), key=lambda gene: -counts[gene]):
+            for gene in sorted(range(len(counts)), key=lambda gene: (gene not in self._view.genes, -counts[gene])):
                 item = QListWidgetItem(f"{index.genes[gene]}   ({counts[gene]:,})")
                 item.setData(_GENE, gene)
                 item.setCheckState(Qt.CheckState.Checked if gene in self._view.genes else Qt.CheckState.Unchecked)
@@ -69,8 +70,8 @@ class GeneList(QWidget):
         if wanted and (matches := [item for item in self._items() if not item.isHidden()]):
             match = min(matches, key=lambda item: self._name(item) != wanted)
             match.setCheckState(Qt.CheckState.Checked)
-            self.search.clear()
-            self.list.scrollToItem(match)
+            self.fill()
+            self.list.scrollToTop()
 
     def _untick(self) -> None:
         self._view.choose([])

@@ -5,7 +5,7 @@ import time
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Labels
-from qtpy.QtWidgets import QCheckBox, QTabWidget
+from qtpy.QtWidgets import QCheckBox
 
 from situlab.maps.coherence import Coherence
 from situlab.model.geometry import Box
@@ -19,7 +19,7 @@ from situlab.plugin.colours import class_colormap
 from situlab.plugin.map_layers import preview_layers
 from situlab.plugin.widgets.classes import ClassList
 from situlab.plugin.widgets.overlaps import OverlapList
-from situlab.plugin.widgets.panel import Choice, column, form, row, tip
+from situlab.plugin.widgets.panel import Choice, Tabs, column, form, row, text_label, tip
 from situlab.plugin.widgets.trying import TryPanel
 from situlab.store.maps import Map
 from situlab.store.workspace import Workspace
@@ -29,10 +29,9 @@ class MapsWidget(TryPanel[Mapper]):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer, FREE_MAPPERS, preview_side_um=600)
         self.preview: MapPreview | None = None
-        self.shown = Choice()
+        self.shown = Choice(help="The map that shows.")
         self.confidence = QCheckBox("Show the confidence", toolTip=tip("How like its class each pixel is."))
         self.preview_classes, self.classes, self.overlaps = ClassList(self), ClassList(self), OverlapList(self)
-        self.pages = QTabWidget()
         making = [
             form({"Method": self.method}),
             *self.forms.values(),
@@ -40,8 +39,10 @@ class MapsWidget(TryPanel[Mapper]):
             self.preview_status,
             self.preview_classes,
         ]
-        self.pages.addTab(column(*making, form({"Name": self.name}), row(self.run_button, self.recipe_button)), "Make")
-        self.pages.addTab(column(form({"Show": self.shown}), self.confidence, self.classes, self.overlaps), "Explore")
+        making += [form({"Name": self.name}), row(self.run_button, self.recipe_button)]
+        self._none = text_label("There are no maps yet. Run one on the Make page.")
+        exploring = [form({"Show": self.shown}), self._none, self.confidence, self.classes, self.overlaps]
+        self.pages = Tabs({"Make": column(*making), "Explore": column(*exploring)})
         self.stack(self.status, self.pages)
 
         self.shown.activated.connect(lambda: self.show_map(self.shown.currentData()))
@@ -61,6 +62,7 @@ class MapsWidget(TryPanel[Mapper]):
         maps = self.session.work.results(Map) if self.session.work else {}
         names = [name for name, found in maps.items() if found.provenance.origin.method in FREE_MAPPERS]
         self.shown.offer([("no map", None), *((name, name) for name in names)])
+        self._none.setVisible(not names)
 
     def _on_map(self) -> None:
         found = self.session.pinned

@@ -30,7 +30,8 @@ class DepthDialog(QDialog):
         self.legend = QListWidget(maximumWidth=210, styleSheet=TIGHT_ROWS)
         self.about = text_label()
         views = row(
-            button("From the side", self.from_side), button("From above", lambda: self._turn((-1, 0, 0), (0, -1, 0)))
+            button("From the side", self.from_side, "Show the depth."),
+            button("From above", lambda: self._turn((-1, 0, 0), (0, -1, 0)), "As the main view has it."),
         )
         layout, side = QHBoxLayout(self), QVBoxLayout()
         layout.addWidget(self.canvas, 1)

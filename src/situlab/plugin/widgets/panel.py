@@ -12,6 +12,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import (
     QAbstractItemView,
+    QColorDialog,
     QComboBox,
     QFileDialog,
     QFormLayout,
@@ -41,7 +42,12 @@ from situlab.store.workspace import Workspace
 T = TypeVar("T")
 
 TIGHT_TABS = "QTabBar::tab { padding: 3px; margin: 0; min-width: 0 }"
-TIGHT_ROWS = "QListWidget::item { padding: 0; margin: 0; height: 20px }"
+TIGHT_ROWS = (
+    "QListWidget::item { padding: 0; margin: 0; height: 20px } "
+    "QListWidget::indicator:unchecked { border: 1px solid gray; border-radius: 2px }"
+)
+# A plate of its own, since no one colour of text is legible in both themes.
+_PROBLEM = "color: white; background: #a8321a; padding: 4px; border-radius: 3px"
 
 
 def text_label(text: str = "", *, style: str = "") -> QLabel:
@@ -106,11 +112,17 @@ def swatch(colour: np.ndarray) -> QIcon:
     return QIcon(pixmap)
 
 
+def ask_colour(parent: QWidget, now: np.ndarray) -> str | None:
+    """A colour that the user picks, as #rrggbb."""
+    chosen = QColorDialog.getColor(QColor.fromRgbF(*map(float, now)), parent)
+    return chosen.name() if chosen.isValid() else None
+
+
 class Choice(QComboBox):
     """A drop-down list of values with titles, which long titles do not widen."""
 
-    def __init__(self, options: Iterable[tuple[str, object]] = ()) -> None:
-        super().__init__()
+    def __init__(self, options: Iterable[tuple[str, object]] = (), *, help: str = "") -> None:
+        super().__init__(toolTip=tip(help) if help else "")
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.offer(options)
 
@@ -201,7 +213,7 @@ class Status(QWidget):
         super().__init__()
         self.message = text_label()
         self.bar = QProgressBar(textVisible=False, maximumHeight=12)
-        self.cancel_button = button("Cancel", runner.cancel)
+        self.cancel_button = button("Cancel", runner.cancel, "Stop. Running it again resumes from the finished tiles.")
         self._working = row(self.bar, self.cancel_button)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -213,7 +225,7 @@ class Status(QWidget):
         runner.failed.connect(self._on_failure)
 
     def say(self, text: str, *, problem: bool = False) -> None:
-        self.message.setStyleSheet("color: #ff8066" if problem else "")
+        self.message.setStyleSheet(_PROBLEM if problem else "")
         # A message names the command's option in brackets, which means nothing in a window.
         self.message.setText(re.sub(r" \(--[^()]*\)", "", text) if problem else text)
         self.message.setVisible(bool(text))
@@ -264,13 +276,21 @@ class Page(QWidget):
     def __init__(self, panel: Panel) -> None:
         super().__init__()
         self.session, self.runner, self.status = panel.session, panel.runner, panel.status
+        self._column = QVBoxLayout(self)
+        self._column.setContentsMargins(2, 6, 2, 2)
+        self._column.addStretch(1)
+
+    def change(self, job: Callable[[Workspace, Monitor], T], done: Callable[[T], object]) -> None:
+        """Change the workspace, unless that would cancel a run."""
+        if self.runner.busy:
+            self.status.say("Wait for the run to finish, or cancel it.", problem=True)
+        elif work := self.session.work:
+            self.runner.start(lambda monitor: job(work, monitor), done)
 
     def stack(self, *widgets: QWidget) -> None:
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(2, 6, 2, 2)
         for widget in widgets:
-            layout.addWidget(widget, 100 if isinstance(widget, QAbstractItemView) else 0)
-        layout.addStretch(1)
+            stretch = 100 if isinstance(widget, QAbstractItemView) else 0
+            self._column.insertWidget(self._column.count() - 1, widget, stretch)
 
 
 class WorkPanel(Panel):
@@ -298,8 +318,9 @@ class CellsPanel(WorkPanel):
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__(viewer)
-        self.cells = Choice()
-        self.stack(form({"Cells": self.cells}))
+        self.cells = Choice(help="The segmentation that shows, and is worked on.")
+        self._no_cells = text_label("Choose some cells. If there are none, make them in the Segment widget.")
+        self.stack(form({"Cells": self.cells}), self._no_cells)
         self.cells.activated.connect(lambda: self.session.show_cells(self.cells.currentData()))
         self.session.shown_changed.connect(self.on_shown)
 
@@ -311,6 +332,7 @@ class CellsPanel(WorkPanel):
         work, shown = self.session.work, self.session.shown
         self.cells.offer([("no cells", None), *((name, name) for name in (work.segmentations if work else ()))])
         self.cells.choose(shown.name if shown else None)
+        self._no_cells.setVisible(bool(work and not shown))
 
     def annotations(self) -> list[Annotation]:
         work, shown = self.session.work, self.session.shown

@@ -78,7 +78,7 @@ class ParameterForm(QWidget, Generic[M]):
         else:
             field = _Number(parameter)
             field.valueChanged.connect(self.changed)
-        field.setToolTip(tip(parameter.help))
+        field.setToolTip(tip(parameter.help + f" In {parameter.unit}." * bool(parameter.unit)))
         return field
 
     def offer(self, work: Workspace) -> None:

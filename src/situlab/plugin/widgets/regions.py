@@ -1,23 +1,41 @@
-"""The page on which regions are drawn, imported and named."""
+"""The page on which regions are drawn, imported, detected, named and excluded."""
 
 from collections.abc import Callable
 from pathlib import Path
+from textwrap import shorten
 
 from napari.layers import Shapes
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
 from situlab.model.errors import MissingAnswer
+from situlab.model.exclusion import OUTSIDE
 from situlab.model.monitor import Monitor
 from situlab.numerics.palette import class_colours
+from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.regions import add_regions, import_regions
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS, shape_outlines
-from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, Page, Panel, button, form, row, swatch, text_label, tip
+from situlab.plugin.widgets.panel import (
+    TIGHT_ROWS,
+    Choice,
+    Fold,
+    Page,
+    Panel,
+    ask_colour,
+    button,
+    form,
+    row,
+    swatch,
+    text_label,
+    tip,
+)
+from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace
 
-_EMPTY = "Draw regions, or import Xenium Explorer's selections or QuPath's annotations."
+_EMPTY = "Draw regions, import Xenium Explorer's or QuPath's, or detect the pieces of tissue and microarray cores."
+_LISTED = "Double-click a region to rename it. Untick it to leave it out of every method and score."
 _DRAWING = "Click around each region, and double-click to close it. Then press Keep."
 
 
@@ -33,10 +51,20 @@ class RegionsPage(Page):
         self.draw_button = button("Draw", self._draw, "Add a shapes layer to draw regions in.")
         self.keep_button = button("Keep", self._keep_drawn, "Keep the shapes of the selected layer as regions.")
         self.import_button = button("Import…", self._pick, "Xenium Explorer's selections, or QuPath's annotations.")
-        makers = row(self.draw_button, self.keep_button, self.import_button)
-        self.stack(makers, self._asking, form({"Show": self.shown}), self.hint, self.names)
+        self.detect_button = button("Detect", self._detect, "Find the pieces of tissue, or a microarray's cores.")
+        self.colour_button = button("Colour…", self._colour, "Choose the selected region's colour, for every view.")
+        self.detection, self.left_out = ParameterForm(Pieces), text_label()
+        self.stack(
+            row(self.draw_button, self.keep_button, self.import_button, self.detect_button),
+            self._asking,
+            form({"Show": row(self.shown, self.colour_button)}),
+            self.hint,
+            self.names,
+            self.left_out,
+            Fold("How to detect", self.detection),
+        )
         self.shown.activated.connect(lambda: self.session.show_regions(self.shown.currentData()))
-        self.names.itemChanged.connect(self._rename)
+        self.names.itemChanged.connect(self._on_edit)
         self.runner.failed.connect(self._on_failure)
         self.session.regions_changed.connect(self._on_regions)
 
@@ -48,14 +76,26 @@ class RegionsPage(Page):
         work, regions = self.session.work, self.session.regions
         self.shown.offer([("no regions", None), *((name, name) for name in (work.results(Regions) if work else ()))])
         self.shown.choose(regions and regions.name)
-        self.hint.setText("Double-click a region to rename it. Regions of one name are one." if regions else _EMPTY)
+        self.hint.setText(_LISTED if regions else _EMPTY)
+        place = self.names.verticalScrollBar().value()
         self.names.blockSignals(True)
         self.names.clear()
-        for name, colour in zip(regions.classes, class_colours(regions), strict=True) if regions else ():
-            self.names.addItem(item := QListWidgetItem(swatch(colour), name))
-            item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+        if work and regions:
+            for name, colour in zip(regions.classes, class_colours(regions), strict=True):
+                self.names.addItem(item := QListWidgetItem(swatch(colour), name))
+                item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            self.names.addItem(OUTSIDE)
+            excluded = work.excluded(regions.name)
+            for item in map(self.names.item, range(self.names.count())):
+                item.setCheckState(Qt.CheckState.Unchecked if item.text() in excluded else Qt.CheckState.Checked)
         self.names.blockSignals(False)
-        self.names.setVisible(bool(regions))
+        self.names.doItemsLayout()
+        self.names.verticalScrollBar().setValue(place)
+        for widget in (self.names, self.colour_button):
+            widget.setVisible(bool(regions))
+        names = work.exclusion.names if work and work.exclusion else ()
+        self.left_out.setText(f"Left out: {shorten(', '.join(names), 150)}. Earlier results stay as they were made.")
+        self.left_out.setVisible(bool(names))
 
     def _make(self, job: Callable[[Workspace, Monitor], Regions], then: Callable[[], object] = lambda: None) -> None:
         def finish(regions: Regions) -> None:
@@ -63,17 +103,31 @@ class RegionsPage(Page):
             self.session.regions = regions
             self.session.update_results()
 
-        if work := self.session.work:
-            self.runner.start(lambda monitor: job(work, monitor), finish)
+        self.change(job, finish)
 
-    def _rename(self, item: QListWidgetItem) -> None:
-        def rename(work: Workspace, _: Monitor) -> Regions:
-            work.rename_classes(name, names)
-            return work.get(name, Regions)
-
+    def _amend(self, job: Callable[[Workspace, str], object]) -> None:
         if regions := self.session.regions:
-            name, names = regions.name, {regions.classes[self.names.row(item)]: item.text()}
-            self._make(rename)
+            self.change(lambda work, _: job(work, regions.name), lambda _: self.session.update_results())
+
+    def _on_edit(self, item: QListWidgetItem) -> None:
+        if regions := self.session.regions:
+            names, new = [*regions.classes, OUTSIDE], item.text()
+            out = [name for n, name in enumerate(names) if self.names.item(n).checkState() == Qt.CheckState.Unchecked]
+            if (old := names[self.names.row(item)]) != new:
+                self._amend(lambda work, name: work.rename_classes(name, {old: new}))
+            else:
+                self._amend(lambda work, name: work.exclude(name, out))
+
+    def _colour(self) -> None:
+        regions, number = self.session.regions, self.names.currentRow()
+        if not regions or not 0 <= number < len(regions.classes):
+            self.status.say("Click a region in the list first.", problem=True)
+        elif colour := ask_colour(self, class_colours(regions)[number]):
+            self._amend(lambda work, name: work.colour_classes(name, {regions.classes[number]: colour}))
+
+    def _detect(self) -> None:
+        method = self.detection.method()
+        self._make(lambda work, monitor: detect_regions(work, method, work.free_name("pieces"), monitor=monitor))
 
     def _draw(self) -> None:
         viewer = self.session.viewer

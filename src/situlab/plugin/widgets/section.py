@@ -7,7 +7,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Points
 from qtpy.QtWidgets import QFileDialog
 
-from situlab.model.errors import Misregistered, MissingAnswer, SitulabError
+from situlab.model.errors import Misregistered, MissingAnswer, SeveralSections, SitulabError
 from situlab.model.geometry import Box
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
@@ -20,8 +20,9 @@ from situlab.plugin.adoption import gather_layers
 from situlab.plugin.widgets.colouring import ColouringPage
 from situlab.plugin.widgets.genes import GeneList
 from situlab.plugin.widgets.opening import OpenForm
-from situlab.plugin.widgets.panel import Panel, Tabs, button, row, text_label, tip
+from situlab.plugin.widgets.panel import Choice, Panel, Tabs, button, row, text_label, tip
 from situlab.plugin.widgets.regions import RegionsPage
+from situlab.plugin.widgets.results import ResultsPage
 from situlab.store.workspace import Workspace
 
 _WELCOME = (
@@ -42,17 +43,22 @@ class SectionWidget(Panel):
         self.trust_button = button("They are right", self._trust, "Segment the transcripts as they lie.")
         self._choices = row(self.mend_button, self.trust_button)
         self._fault: Misregistered | None = None
+        self.sections = Choice(help="The sections of the run that was opened.")
+        self.sections.activated.connect(self._open_chosen)
+        self.sections.hide()
         self.summary = text_label(_WELCOME)
         self.genes, self.colours = GeneList(self.session.transcripts), ColouringPage(self)
-        self.regions = RegionsPage(self)
-        self.pages = Tabs({"Genes": self.genes, "Cells": self.colours, "Regions": self.regions})
+        self.regions, self.results = RegionsPage(self), ResultsPage(self)
+        self.pages = Tabs(
+            {"Genes": self.genes, "Cells": self.colours, "Regions": self.regions, "Results": self.results}
+        )
         openers = row(
             button("Open folder…", self._pick_folder, "A vendor's folder, a SpatialData store or a workspace."),
             button("Open file…", self._pick_table, "A transcript table or an h5ad file."),
             self.layers_button,
             self.demo_button,
         )
-        self.stack(openers, self.status, self._choices, self.details, self.summary, self.pages)
+        self.stack(openers, self.sections, self.status, self._choices, self.details, self.summary, self.pages)
         self.column.setStretchFactor(self.pages, 100)
         self.column.addStretch(1)
 
@@ -132,6 +138,10 @@ class SectionWidget(Panel):
         else:
             self.status.say(_WELCOME, problem=True)
 
+    def _open_chosen(self) -> None:
+        if path := self.sections.currentData():
+            self.open(path)
+
     def _offer(self, fault: Misregistered | None) -> None:
         self._fault = fault
         self._choices.setVisible(bool(fault))
@@ -158,6 +168,13 @@ class SectionWidget(Panel):
         if not self._opening:
             return
         self._opening = False
+        if isinstance(error, SeveralSections):
+            listed = [(f"{path.name}: {line}", path) for path, line in error.sections.items()]
+            self.sections.offer([(f"Choose one of the run's {len(listed)} sections", None), *listed])
+            self.sections.view().setMinimumWidth(self.sections.view().sizeHintForColumn(0))
+            self.sections.show()
+            self.status.say("")
+            return
         self.details.expand()
         self._offer(error if isinstance(error, Misregistered) else None)
         if isinstance(error, MissingAnswer):

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from napari.components import ViewerModel
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit, QSlider, QSpinBox, QTabWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit, QSlider, QSpinBox
 
 from situlab.model.cells import Findings
 from situlab.pipeline.cells import cells_of, run_cells
 from situlab.pipeline.registry import SAMPLERS
 from situlab.pipeline.sketching import FRACTIONS, compare_sketches, map_sketch
-from situlab.plugin.widgets.panel import CellsPanel, Choice, Status, button, column, form, heading, row, tip
+from situlab.plugin.widgets.panel import CellsPanel, Choice, Status, Tabs, button, column, form, heading, row, tip
 from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.plugin.widgets.table_dialog import TableDialog
 from situlab.sketch.balanced import Balanced
@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 class SketchWidget(CellsPanel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.method = Choice((kind.title, name) for name, kind in SAMPLERS.items())
+        self.method = Choice(((kind.title, name) for name, kind in SAMPLERS.items()), help="How cells are chosen.")
         self.forms = {name: ParameterForm(kind, hidden=("fraction", "balance")) for name, kind in SAMPLERS.items()}
         self.fraction = QSlider(Qt.Orientation.Horizontal, minimum=1, maximum=90, value=10)
         self.balance = QSlider(Qt.Orientation.Horizontal, minimum=0, maximum=20, value=round(20 * Balanced().balance))
+        self.fraction.setToolTip(tip("The share of the cells that is kept, in %."))
+        self.balance.setToolTip(tip("Left covers the tissue evenly. Right favours cells of rare expression."))
         self._percent = QLabel(minimumWidth=32)
         self._balancing = row(QLabel("Space"), self.balance, QLabel("Expression"))
         self.live = QCheckBox("Show on the tissue", toolTip=tip("Follows the settings. Nothing is stored."))
@@ -42,14 +44,16 @@ class SketchWidget(CellsPanel):
         ]
         choosing += [self._balancing, self.live, self.preview_status, form({"Name": row(self.name, self.keep_button)})]
 
-        self.kept, self.other, self.labels = Choice(), Choice(), Choice()
+        self.kept = Choice(help="A sketch that was kept on the Choose page.")
+        self.other = Choice(help="Another sketch, whose distortion is subtracted.")
+        self.labels = Choice(help="The classes whose local shares a sketch should keep.")
         self.frequency_button = button("How often chosen", lambda: self.show_map("frequency"), "Over ten seeds.")
         self.mse_button = button(
             "Where it distorts", lambda: self.show_map("mse"), "The local MSE of the labels' shares."
         )
-        self.fractions = Choice([("the slider's", None), ("2, 5, 10 and 20%", FRACTIONS)])
-        self.seeds = QSpinBox(minimum=1, maximum=100, value=1)
-        self.compare_button = button("Compare all samplers…", self.compare)
+        self.fractions = Choice([("the slider's", None), ("2, 5, 10 and 20%", FRACTIONS)], help="The sketches' sizes.")
+        self.seeds = QSpinBox(minimum=1, maximum=100, value=1, toolTip=tip("How many times each sampler is run."))
+        self.compare_button = button("Compare all samplers…", self.compare, "Score and rank every sampler here.")
         judging = [
             form({"Labels": self.labels}),
             heading("On the tissue"),
@@ -57,9 +61,7 @@ class SketchWidget(CellsPanel):
         ]
         judging += [row(self.frequency_button, self.mse_button), heading("Side by side")]
         judging += [form({"Fractions": self.fractions, "Seeds": self.seeds}), self.compare_button]
-        self.pages = QTabWidget()
-        self.pages.addTab(column(*choosing), "Choose")
-        self.pages.addTab(column(*judging), "Judge")
+        self.pages = Tabs({"Choose": column(*choosing), "Judge": column(*judging)})
         self.stack(self.status, self.pages)
 
         self._pause = QTimer(self, singleShot=True, interval=60)

@@ -37,7 +37,7 @@ class TryPanel(WorkPanel, Generic[M]):
     def __init__(self, viewer: ViewerModel, kinds: Mapping[str, type[M]], *, preview_side_um: float) -> None:
         super().__init__(viewer)
         self._preview_side_um = preview_side_um
-        self.method = Choice((kind.title, name) for name, kind in kinds.items())
+        self.method = Choice(((kind.title, name) for name, kind in kinds.items()), help="The method to try and run.")
         self.forms = {name: ParameterForm(kind) for name, kind in kinds.items()}
         self.live = QCheckBox(
             "Preview on the view", toolTip=tip("Follows the view and the settings. Nothing is stored.")
@@ -45,7 +45,7 @@ class TryPanel(WorkPanel, Generic[M]):
         self.previewer = self.new_runner()
         self.preview_status = Status(self.previewer)
         self.name = QLineEdit(toolTip=tip("The name that the result is kept under."))
-        self.run_button = button("Run on whole section", self.run)
+        self.run_button = button("Run on whole section", self.run, "Keep the result. You can look around meanwhile.")
         self.recipe_button = button(
             "Save recipe…", self._pick_recipe, "Save these settings for `situlab run --recipe`."
         )

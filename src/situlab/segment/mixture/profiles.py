@@ -53,6 +53,13 @@ def learn_profiles(
     return Profiles(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
 
+def learn_types(counts: sparse.csr_array, n_types: int) -> tuple[Profiles, np.ndarray]:
+    """The profiles of some cells by themselves, and each type's share of each gene."""
+    totals = counts.sum(axis=0) + 0.5
+    profiles = learn_profiles(counts, totals / totals.sum(), n_types=n_types, smoothing=0, seed=0)
+    return profiles, (profiles.enrichment * profiles.frequency[:, None]).T
+
+
 def telling_genes(profiles: Profiles, kind: int, genes: Sequence[str]) -> str:
     """The two genes that do most to set a type apart, as a name for it."""
     weight = profiles.frequency * profiles.enrichment[:, kind] * profiles.log_enrichment[:, kind]

@@ -15,8 +15,8 @@ from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, row, text_label
-from situlab.plugin.widgets.quality.parts import Page, ScoreBoard
+from situlab.plugin.widgets.panel import Choice, Page, WorkPanel, button, form, row, text_label, tip
+from situlab.plugin.widgets.quality.board import ScoreBoard
 from situlab.plugin.widgets.table_dialog import TableDialog
 
 _N_VARIED = 2
@@ -31,7 +31,9 @@ class SweepPage(Page):
         self.chosen: Segmenter | None = None
         tunable = {name: kind for name, kind in SEGMENTERS.items() if name != "import"}
         self.method = Choice([("the paper's grid", None), *((kind.title, name) for name, kind in tunable.items())])
-        self.varied = [(Choice(), QLineEdit(placeholderText="1, 2, 5  or  1 to 9 in 5")) for _ in range(_N_VARIED)]
+        self.method.setToolTip(tip("The method whose settings are varied."))
+        values = {"placeholderText": "1, 2, 5  or  1 to 9 in 5", "toolTip": tip("Its values. Lengths are µm.")}
+        self.varied = [(Choice(help="A parameter to vary."), QLineEdit(**values)) for _ in range(_N_VARIED)]
         self._rows = [row(*pair) for pair in self.varied]
         self.sweep_button = button(
             "Sweep", self.start, "Score each setting on a few regions, which are drawn on the tissue."
@@ -39,7 +41,7 @@ class SweepPage(Page):
         self.verdict = text_label(style="font-weight: bold")
         self.board = ScoreBoard()
         self.apply_button = button("Run on whole section", self.apply, "Run the chosen setting, and score it.")
-        self.save_button = button("Table…", self._open_table)
+        self.save_button = button("Table…", self._open_table, "Every setting's scores, to sort and save.")
         self.stack(form({"Try": row(self.method, self.sweep_button)}), *self._rows, self.verdict, self.board)
         self.stack(row(self.apply_button, self.save_button))
 

@@ -3,55 +3,50 @@
 from pathlib import Path
 from typing import Any
 
-from napari.layers import Shapes
-from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QFileDialog, QLineEdit
+from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog
 
 from situlab.model.monitor import Monitor
 from situlab.pipeline.opening import open_section
-from situlab.pipeline.regions import add_regions
 from situlab.pipeline.sections import compare_sections
 from situlab.pipeline.tables import TABLES, quality_table, section_figures
-from situlab.plugin.frame import shape_outlines
-from situlab.plugin.widgets.panel import Choice, WorkPanel, button, form, heading, row, text_label, tip
-from situlab.plugin.widgets.quality.parts import Page
+from situlab.plugin.widgets.panel import Choice, Page, PathField, WorkPanel, button, form, heading, row, text_label, tip
 from situlab.plugin.widgets.table_dialog import TableDialog
-
-_REGIONS = "compared"
+from situlab.store.results import Regions
 
 
 class TablesPage(Page):
     def __init__(self, panel: WorkPanel) -> None:
         super().__init__(panel)
         self.figures = text_label()
-        self.table = Choice((title, name) for name, title in TABLES.items())
-        self.show_button = button("Show", self.show_table)
+        self.table = Choice(((title, name) for name, title in TABLES.items()), help="The figures to list and plot.")
+        self.show_button = button("Show", self.show_table, "Open the table, for the cells that are showing.")
         self.others: list[Path] = []
         self._others = text_label()
-        self.within = QCheckBox("Within each one's kept regions")
-        self.keep_button = button(
-            "Keep the selected shapes as regions", self.keep_regions, "Do this in each section that you compare."
-        )
-        self.binned = QLineEdit(
-            placeholderText="Optional: an h5ad file", toolTip=tip("Counts of an assay such as Visium.")
+        self.within = Choice(help="A set of regions, from the Section widget. Each section needs one of this name.")
+        self.binned = PathField(
+            "Counts of an assay such as Visium.", "Optional: an h5ad file", kinds="AnnData (*.h5ad)"
         )
         self.bin_area = QDoubleSpinBox(
             maximum=1e6, decimals=0, suffix=" µm²", toolTip=tip("2,376 µm² for Visium's spots.")
         )
-        self.compare_button = button("Compare", self.compare)
-        self.stack(self.figures, row(self.table, self.show_button), heading("Other sections"), self._others)
+        self.compare_button = button("Compare", self.compare, "Compare the sections on the genes that they share.")
+        adding = button("Add a workspace…", self._pick, "Another section to compare with this one.")
         self.stack(
-            row(button("Add a workspace…", self._pick), button("Clear", lambda: self.set_others([]))),
-            self.keep_button,
-            self.within,
+            self.figures,
+            row(self.table, self.show_button),
+            heading("Other sections"),
+            self._others,
+            row(adding, button("Clear", lambda: self.set_others([]), "Compare with none.")),
+            form({"Within": self.within, "Binned assay": self.binned, "Area of a bin": self.bin_area}),
+            self.compare_button,
         )
-        self.stack(form({"Binned assay": self.binned, "Area of a bin": self.bin_area}), self.compare_button)
-        self.column.addStretch()
         self.session.shown_changed.connect(self._describe)
         self.set_others([])
         self._describe()
 
     def _describe(self) -> None:
         work, cells, table = self.session.work, self.session.shown, self.session.table
+        self.within.offer([("all the tissue", None), *((n, n) for n in (work.results(Regions) if work else ()))])
         lines = []
         if work and len(work.transcripts):
             figures = section_figures(work)
@@ -91,24 +86,11 @@ class TablesPage(Page):
             f"With: {names}" if folders else "Each is compared by its newest segmentation, on shared genes."
         )
 
-    def keep_regions(self) -> None:
-        work, layer = self.session.work, self.session.viewer.layers.selection.active
-        if not work or not isinstance(layer, Shapes):
-            self.status.say("Draw the regions in a shapes layer, and select that layer first.", problem=True)
-            return
-        polygons = shape_outlines(layer)
-
-        def finish(regions: Any) -> None:
-            self.within.setChecked(True)
-            self.status.say(f"Kept {regions.shape.area / 1e6:.3g} mm² as the regions “{_REGIONS}”.")
-
-        self.runner.start(lambda _: add_regions(work, _REGIONS, polygons, replace=True), finish)
-
     def compare(self) -> None:
         if not (work := self.session.work):
             return
-        others, regions = self.others, _REGIONS if self.within.isChecked() else None
-        binned, area = self.binned.text().strip() or None, self.bin_area.value()
+        others, regions = self.others, self.within.currentData()
+        binned, area = self.binned.path, self.bin_area.value()
 
         def job(monitor: Monitor) -> Any:
             works = [work, *(open_section(folder, monitor=monitor) for folder in others)]

@@ -9,9 +9,19 @@ from situlab.pipeline.mapping import run_map
 from situlab.pipeline.registry import QUALITY_MAPPERS
 from situlab.pipeline.transfer import transfer_types
 from situlab.plugin.frame import look_at
-from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, WorkPanel, button, form, heading, row, text_label, tip
+from situlab.plugin.widgets.panel import (
+    TIGHT_ROWS,
+    Choice,
+    Page,
+    WorkPanel,
+    button,
+    form,
+    heading,
+    row,
+    text_label,
+    tip,
+)
 from situlab.plugin.widgets.parameters import ParameterForm
-from situlab.plugin.widgets.quality.parts import Page
 
 _N_WORST = 100
 _VIEW_UM = 60
@@ -21,13 +31,14 @@ class TissuePage(Page):
     def __init__(self, panel: WorkPanel) -> None:
         super().__init__(panel)
         self.overlay = Choice([("none", None), *((kind.title, name) for name, kind in QUALITY_MAPPERS.items())])
+        self.overlay.setToolTip(tip("A map of quality to lay over the tissue."))
         self.overlay.choose(self.session.map_method)
         self.forms = {name: ParameterForm(kind, hidden=("cells",)) for name, kind in QUALITY_MAPPERS.items()}
         self.note = text_label()
         self.marking = QCheckBox("Mark misplaced transcripts in red", toolTip=tip("They show when zoomed in."))
         self.worst = QListWidget(uniformItemSizes=True, minimumHeight=100)
         self.worst.setStyleSheet(TIGHT_ROWS)
-        self.giver = Choice()
+        self.giver = Choice(help="The segmentation whose types the cells that are showing take.")
         self.transfer_button = button(
             "Transfer", self._transfer, "Each cell takes the type that most of its transcripts have there."
         )

@@ -1,14 +1,11 @@
 """The Quality widget: choose the reference, score, and hold the pages."""
 
-from pathlib import Path
-
 from napari.components import ViewerModel
 from napari.utils.notifications import show_info
-from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 from situlab.pipeline.corrections.editor import unfinished_corrections
 from situlab.pipeline.scoring import score_segmentations
-from situlab.plugin.widgets.panel import Choice, Tabs, WorkPanel, button, form, row, tip
+from situlab.plugin.widgets.panel import Choice, PathField, Tabs, WorkPanel, button, form
 from situlab.plugin.widgets.quality.compare import ComparePage
 from situlab.plugin.widgets.quality.review import ReviewPage
 from situlab.plugin.widgets.quality.sweep import SweepPage
@@ -20,21 +17,17 @@ from situlab.readers.reference import label_columns
 class QualityWidget(WorkPanel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        about = tip(
-            "Single cells of a like tissue, with raw counts. Without one, the section's nuclei set the standard."
-        )
-        self.reference = QLineEdit(placeholderText="Optional: an h5ad file", toolTip=about)
-        self.label_key = Choice()
+        about = "Single cells of a like tissue, with raw counts. Without one, the section's nuclei set the standard."
+        self.reference = PathField(about, "Optional: an h5ad file", kinds="AnnData (*.h5ad)")
+        self.label_key = Choice(help="The reference's column of cell types.")
         self._lister = self.new_runner()
-        self.score_button = button("Score all segmentations", self.score)
+        self.score_button = button("Score all segmentations", self.score, "Measure each one's purity and capture.")
         self.compare, self.tissue = ComparePage(self), TissuePage(self)
         self.sweep, self.tables = SweepPage(self), TablesPage(self)
         self.review = ReviewPage(self)
         pages = {"Compare": self.compare, "On tissue": self.tissue, "Review": self.review}
         self.pages = Tabs(pages | {"Sweep": self.sweep, "Tables": self.tables})
-        self.stack(
-            form({"Reference": row(self.reference, button("…", self._pick_reference)), "Cell types": self.label_key})
-        )
+        self.stack(form({"Reference": self.reference, "Cell types": self.label_key}))
         self.stack(self.score_button, self.status, self.pages)
 
         self.reference.editingFinished.connect(self._list_columns)
@@ -63,16 +56,8 @@ class QualityWidget(WorkPanel):
         self.pages.setCurrentWidget(self.review)
         self.review.review(name, lambda: self.review.stepper.start("purity"))
 
-    def _reference_path(self) -> Path | None:
-        return Path(text).expanduser() if (text := self.reference.text().strip()) else None
-
-    def _pick_reference(self) -> None:
-        if path := QFileDialog.getOpenFileName(self, "Choose a single-cell reference", filter="AnnData (*.h5ad)")[0]:
-            self.reference.setText(path)
-            self._list_columns()
-
     def _list_columns(self) -> None:
-        if path := self._reference_path():
+        if path := self.reference.path:
             self._lister.start(lambda _: label_columns(path), lambda names: self.label_key.offer((n, n) for n in names))
 
     def _on_bad_reference(self, message: str, _error: Exception) -> None:
@@ -81,7 +66,7 @@ class QualityWidget(WorkPanel):
 
     def score(self) -> None:
         if work := self.session.work:
-            path = self._reference_path()
+            path = self.reference.path
             label_key = self.label_key.currentData() if path else None
             if not path and work.manifest.reference:  # The user has cleared it.
                 work.amend(lambda _: {"reference": None})

@@ -1,4 +1,4 @@
-"""What the pages of the Quality widget share."""
+"""Scores as a plot and a table."""
 
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from qtpy.QtWidgets import (
 
 from situlab.export.plots import plot_tradeoff
 from situlab.pipeline.scoring import format_scores, main_score
-from situlab.plugin.widgets.panel import WorkPanel, tip
+from situlab.plugin.widgets.panel import tip
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,20 +26,6 @@ _COLUMN_TIPS = {
     "NMP": "Negative marker purity by the reference: 1 if no gene lands in a cell type that lacks it, and 0 by chance.",
     "Exclusivity": "1 if genes that seldom share a nucleus never share a cell, and 0 by chance. It needs no reference.",
 }
-
-
-class Page(QWidget):
-    """A page, whose jobs run on the widget's runner."""
-
-    def __init__(self, panel: WorkPanel) -> None:
-        super().__init__()
-        self.session, self.runner, self.status = panel.session, panel.runner, panel.status
-        self.column = QVBoxLayout(self)
-        self.column.setContentsMargins(2, 6, 2, 2)
-
-    def stack(self, *widgets: QWidget) -> None:
-        for widget in widgets:
-            self.column.addWidget(widget)
 
 
 class ScoreBoard(QWidget):

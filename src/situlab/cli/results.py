@@ -1,0 +1,51 @@
+"""`situlab results`."""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from situlab.cli.options import Json, Work, open_workspace
+from situlab.cli.output import print_json, progress
+from situlab.model.errors import SitulabError
+from situlab.pipeline.listing import losses, result_table
+from situlab.store.workspace import Workspace
+
+app = App(name="results", help="List, rename and delete results.")
+
+Name = Annotated[str, Parameter(help="The result's name.")]
+
+
+def _open(work: Work) -> Workspace:
+    with progress() as monitor:
+        return open_workspace(work, monitor)
+
+
+@app.command(name="list")
+def list_(work: Work, /, *, json: Json = False) -> None:
+    """List the results. Outdated ones were made with other regions excluded than are now."""
+    table = result_table(_open(work))
+    if json:
+        print_json(table.to_dict("index"))
+    else:
+        print(table.to_string() if len(table) else "There are no results yet. Make some with `situlab run`.")
+
+
+@app.command
+def rename(work: Work, name: Name, new: Annotated[str, Parameter(help="Its new name.")], /) -> None:
+    """Rename a result, and those that are named after it."""
+    _open(work).rename(name, new)
+
+
+@app.command
+def delete(
+    work: Work,
+    name: Name,
+    /,
+    *,
+    with_dependants: Annotated[bool, Parameter(help="Also delete what describes it, such as its clusters.")] = False,
+) -> None:
+    """Delete a result for good."""
+    opened = _open(work)
+    if not with_dependants and (others := losses(opened, opened[name])):
+        raise SitulabError(f"These would go with {name!r}: {others}. Ask for that (--with-dependants).")
+    print(f"Deleted: {', '.join(opened.delete(name))}")

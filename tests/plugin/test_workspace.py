@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import (
+    QAbstractSpinBox,
+    QCheckBox,
+    QColorDialog,
+    QComboBox,
+    QLineEdit,
+    QMessageBox,
+    QPushButton,
+    QSlider,
+)
+
+import situlab
+from situlab.plugin import layers
+from situlab.plugin.frame import look_at, view_box
+
+
+def item(listing, text):
+    return listing.findItems(text, Qt.MatchFlag.MatchExactly)[0]
+
+
+def test_regions_are_detected_named_and_excluded_in_the_window(model, work):
+    model.open(work.path)
+    page = model.section.regions
+    page.detect_button.click()
+    model.wait()
+    item(page.names, "piece 1").setText("<b>liver")
+    model.wait()
+    item(page.names, "<b>liver").setCheckState(Qt.CheckState.Unchecked)
+    model.wait()
+    assert work.excluded("pieces") == ["<b>liver"]
+    assert model.session.table["in_excluded_region"].all()
+    assert np.asarray(model.viewer.layers["left out"].data[-1]).any()
+    item(page.names, "<b>liver").setCheckState(Qt.CheckState.Checked)
+    model.wait()
+    assert work.exclusion is None
+    assert "left out" not in model.viewer.layers
+
+
+def test_results_are_renamed_and_deleted_in_the_window(model, work, monkeypatch, tmp_path):
+    model.open(work.path)
+    page = model.section.results
+    item(page.names, "assign").setText("vendor")
+    model.wait()
+    assert "already has" in model.section.status.message.text()
+    item(page.names, "assign").setText("final")
+    model.wait()
+    assert [layer.name for layer in layers.ours(model.viewer, "cells")] == ["final"]
+    page.save_recipe(tmp_path / "all.toml")
+    model.wait()
+    assert situlab.load_recipe(tmp_path / "all.toml").steps["final"].name == "assign"
+    page.names.setCurrentItem(item(page.names, "final"))
+    for answer, kept in [(QMessageBox.StandardButton.Cancel, True), (QMessageBox.StandardButton.Yes, False)]:
+        monkeypatch.setattr(QMessageBox, "exec", lambda _, answer=answer: answer)
+        page.delete_button.click()
+        model.wait()
+        assert ("final" in work.segmentations) == ("final" in model.viewer.layers) == kept
+
+
+def test_a_workspace_reopens_as_it_was_left(model, work, monkeypatch):
+    situlab.add_regions(work, "parts", [np.array([[0, 0], [90, 0], [0, 90]])])
+    situlab.run_map(work, situlab.Points2Regions(k=3), "three")
+    model.open(work.path)
+    session, listed = model.session, model.viewer.layers
+    for name in ("assign-cluster", "parts", "three"):
+        session.show(work[name])
+    monkeypatch.setattr(QColorDialog, "getColor", lambda *_: QColor("#ff0000"))
+    model.cells.classes.list.setCurrentRow(1)
+    model.cells.classes.colour_button.click()
+    session.transcripts.choose([4, 2])
+    stain = layers.ours(model.viewer, "stain")[0]
+    stain.name, stain.colormap, stain.contrast_limits = "my stain", "blue", (5, 99)
+    listed["transcripts"].visible = False
+    look_at(model.viewer, situlab.Box(50, 60, 150, 140))
+    model.wait()
+    names, box = [layer.name for layer in listed], view_box(model.viewer)
+    listed.clear()
+    session.map_method = "purity"
+
+    model.open(work.path)
+    assert [layer.name for layer in listed] == names
+    assert (listed["my stain"].colormap.name, list(listed["my stain"].contrast_limits)) == ("blue", [5, 99])
+    assert not listed["transcripts"].visible
+    assert session.transcripts.genes == [4, 2]
+    assert view_box(model.viewer) == pytest.approx(box)
+    assert listed["assign: cluster"].colormap.map(np.array([2])).tolist() == [[1, 0, 0, 1]]
+
+    session.close()
+    situlab.run_method(work, situlab.Bins())
+    model.open(work.path)
+    assert session.shown.name == "bins"
+    session.close()
+    (work.path / "view.json").write_text("{")
+    model.open(work.path)
+    assert session.shown.name == "bins"
+
+
+def test_a_runs_folder_offers_its_sections(model, tmp_path):
+    for name in "ab":
+        situlab.write_simulation(tmp_path / name, size_um=(80, 60))
+    model.open(tmp_path)
+    model.section.sections.setCurrentIndex(2)
+    model.section.sections.activated.emit(2)
+    model.wait()
+    assert model.session.work.source.name == "b"
+
+
+def test_every_control_has_a_tooltip(model, work):
+    model.open(work.path)
+    kinds = (QAbstractSpinBox, QCheckBox, QComboBox, QLineEdit, QPushButton, QSlider)
+    bare = [
+        (
+            name,
+            type(control.parent()).__name__,
+            control.currentText() if isinstance(control, QComboBox) else control.property("text"),
+        )
+        for name in ("section", "segment", "maps", "quality", "cells", "sketch", "export")
+        for control in getattr(model, name).findChildren(kinds)
+        if control.toolTip() in ("", "<qt></qt>") and not isinstance(control.parent(), kinds)
+        if not (isinstance(control, QPushButton) and control.isCheckable())
+    ]
+    assert bare == []

@@ -1,0 +1,28 @@
+import json
+import tarfile
+
+import pytest
+from kept_workspace import KEPT, content
+
+import situlab
+from situlab.store.manifest import FORMAT_VERSION
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_workspace_of_every_format_opens_whole_and_takes_new_results(version, tmp_path):
+    with tarfile.open(KEPT / f"format-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads((tmp_path / "content.json").read_text())
+    work = situlab.open_section(tmp_path / "work")
+    assert work.manifest.format_version == version
+    assert content(work) == expected
+    assert "Tumour" in situlab.cell_table(work, work["assign"])["cluster"].tolist()
+    if version >= 2:
+        assert work.excluded("parts") == ["parts 1"]
+        assert work["assign-cluster"].colours == {"0": "#ff0000"}
+        assert len(situlab.Corrections(work, "assign")) == 1
+
+    work = situlab.open_section(tmp_path / "data", tmp_path / "work")
+    assert not work.input_faults
+    assert situlab.run_method(work, situlab.Nuclei()).n_cells
+    assert content(situlab.open_section(work.path)).items() > expected.items()

@@ -1,0 +1,70 @@
+"""The manual's examples, on real tissue. Each page starts from the workspace that `situlab run` gives."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import anndata
+import pytest
+
+import situlab
+from situlab.cli.main import app, main
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    return [shlex.split(line, comments=True)[1:] for line in block.splitlines() if line.startswith("situlab ")]
+
+
+@pytest.fixture(scope="module")
+def desk(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("desk")
+    (folder / "XENIUM_FOLDER").symlink_to(shared / "xenium_breast")
+    atlas = anndata.read_h5ad(shared / "reference" / "breast_all_genes.h5ad")
+    atlas.obs = atlas.obs.rename(columns={"celltype_major": "cell_type"})
+    atlas.write_h5ad(folder / "atlas.h5ad")
+    work = situlab.open_section(folder / "XENIUM_FOLDER", folder / "work")
+    situlab.run_recipe(work, reference=folder / "atlas.h5ad", label_key="cell_type")
+    situlab.export_result(work, "vendor", folder / "cells.h5ad", to="h5ad")
+    return folder
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```sh" in p.read_text()], ids=lambda page: page.stem)
+def test_the_examples_run(page, desk, tmp_path, monkeypatch, capsys):
+    shutil.copytree(desk / "work", tmp_path / "work")
+    for name in ("XENIUM_FOLDER", "atlas.h5ad", "cells.h5ad"):
+        (tmp_path / name).symlink_to(desk / name)
+    monkeypatch.chdir(tmp_path)
+    for language, block in blocks(page):
+        if language == "python" and "SLURM" not in block:
+            exec(block, {"situlab": situlab})
+        for words in commands(block) if language == "sh" else ():
+            main(words)
+            assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
+
+
+def test_the_commands_that_need_a_window_a_cluster_or_another_program_parse():
+    found = [words for page in PAGES for language, block in blocks(page) if not language for words in commands(block)]
+    assert found
+    for words in found:
+        app.parse_args(words, exit_on_error=False)
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], (
+                    page.name,
+                    anchor,
+                )
