@@ -32,6 +32,7 @@ from .pipeline.downstream import impute_genes as impute_genes
 from .pipeline.downstream import score_agreement as score_agreement
 from .pipeline.exporting import export_result as export_result
 from .pipeline.figures import plot_table as plot_table
+from .pipeline.forecast import estimate_cost as estimate_cost
 from .pipeline.importing import Import as Import
 from .pipeline.impute import Impute as Impute
 from .pipeline.listing import result_table as result_table
@@ -54,7 +55,6 @@ from .pipeline.regions import import_regions as import_regions
 from .pipeline.regions import region_table as region_table
 from .pipeline.registration import registration_of as registration_of
 from .pipeline.report.page import write_report as write_report
-from .pipeline.running import estimate_cost as estimate_cost
 from .pipeline.running import fit_method as fit_method
 from .pipeline.running import preview_method as preview_method
 from .pipeline.running import run_method as run_method

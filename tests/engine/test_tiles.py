@@ -77,5 +77,6 @@ def test_a_stray_transcript_50_mm_away_costs_one_tile_and_changes_nothing(finish
 def test_a_forecast_grows_with_the_work_and_shrinks_with_workers(finished):
     costs = [situlab.estimate_cost(finished, situlab.Assign(), compute=Compute(workers=n)) for n in (1, 500)]
     assert costs[0].seconds > costs[1].seconds > 0
+    assert costs[1].memory_bytes > costs[0].memory_bytes > 0
     stored = sum(file.stat().st_size for file in finished["assign"].folder.iterdir())
     assert stored < costs[0].disk_bytes < 4 * stored

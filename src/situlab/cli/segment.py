@@ -10,8 +10,9 @@ from situlab.cli.output import progress, say
 from situlab.engine.schedule import Compute
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
+from situlab.pipeline.forecast import estimate_cost, is_long_run
 from situlab.pipeline.registry import SEGMENTERS
-from situlab.pipeline.running import estimate_cost, is_long_run, run_method
+from situlab.pipeline.running import run_method
 from situlab.store.workspace import Workspace
 
 app = App(name="segment", help="Segment a section, and keep the result in its workspace.")

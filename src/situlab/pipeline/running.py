@@ -1,6 +1,5 @@
 """Running a method on a whole section, or previewing it on a box."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,9 +7,8 @@ from typing import Any, TypeVar
 from situlab.engine.plan import Plan, fit_plan, segment_box
 from situlab.engine.schedule import Compute
 from situlab.engine.segmenting import write_segmentation
-from situlab.engine.tiles import Tiling, sample_boxes
 from situlab.model.errors import SitulabError
-from situlab.model.geometry import BLOCK_UM, Box
+from situlab.model.geometry import Box
 from situlab.model.method import NO_PARENT, Mapper, Segmenter, TileMethod
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
@@ -25,10 +23,6 @@ from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 M = TypeVar("M", bound=TileMethod)
-
-# Labels and confidences in the tiles and again in the result, and outlines.
-_BYTES_PER_TRANSCRIPT = 18
-_HEAVY_OVERLAP = 1.5
 
 
 def _check_input(work: Workspace, method: TileMethod) -> None:
@@ -149,60 +143,3 @@ def preview_method(work: Workspace, method: Segmenter, box: Box, *, monitor: Mon
     plan = plan_method(work, method, monitor)
     monitor.update("Previewing")
     return Preview(box, *segment_box(plan, box, monitor))
-
-
-@dataclass(frozen=True)
-class Cost:
-    """A rough forecast for a run."""
-
-    seconds: float
-    disk_bytes: int
-
-    def __str__(self) -> str:
-        if self.seconds < 90:
-            duration = f"{max(self.seconds, 1):.0f} s"
-        else:
-            duration = f"{self.seconds / 60:.0f} min" if self.seconds < 5400 else f"{self.seconds / 3600:.1f} h"
-        size = self.disk_bytes / 1e6
-        return (
-            f"about {duration} and "
-            + (f"{max(size, 1):.0f} MB" if size < 1000 else f"{size / 1000:.1f} GB")
-            + " of disk"
-        )
-
-
-def estimate_cost(
-    work: Workspace, method: Segmenter, *, compute: Compute | None = None, monitor: Monitor | None = None
-) -> Cost:
-    """Forecast a run's time on this machine and its disk space, by timing a few sample blocks."""
-    compute, monitor = compute or Compute(), monitor or Monitor()
-    plan = plan_method(work, method, monitor)
-    margin = method.margin_um(plan.model)
-    # Blocks are sampled by their number of transcripts, so these are like most of the work. The first
-    # are passed over, since the fit has left their pixels in the cache.
-    boxes = sample_boxes(work.section)[:20][-3:]
-    side = (compute.tiling or Tiling.choose(work.section)).side * BLOCK_UM
-    if method.reads_image:
-        # A block would pay for decoding far more of the image than it uses, so one box of a tile's size is timed.
-        boxes = [boxes[0].pad((margin if method.heavy else side / 2) - BLOCK_UM / 2)]
-    rates = []
-    for box in boxes:
-        monitor.update("Estimating the time")
-        start = time.perf_counter()
-        segment_box(plan, box, monitor)
-        amount = (
-            box.pad(margin).clip(work.section.bounds).area
-            if method.reads_image
-            else len(work.transcripts.read(box.pad(margin)))
-        )
-        rates.append((time.perf_counter() - start) / max(amount, 1))
-    total = work.section.image.grid.box.area if method.reads_image and work.section.image else len(work.transcripts)
-    # A heavy method runs one tile at a time, in overlapping pieces.
-    speed = 1 / _HEAVY_OVERLAP if method.heavy else compute.n_threads
-    seconds = sorted(rates)[len(rates) // 2] * total * (1 + 2 * margin / side) ** 2 / speed
-    return Cost(seconds, len(work.transcripts) * _BYTES_PER_TRANSCRIPT)
-
-
-def is_long_run(work: Workspace, method: Segmenter) -> bool:
-    """Whether a run is large enough for a forecast to be worth its second or two."""
-    return method.heavy or len(method.blocks(work.section, None)) > 200 or len(work.transcripts) > 3_000_000

@@ -28,9 +28,11 @@ from situlab.store.segmentation import Segmentation
 class ExportWidget(WorkPanel):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.result, self.format, self.cell_column, self.region = Choice(), Choice(), Choice(), Choice()
-        self.region.setToolTip(tip("Write one region alone. A cell goes whole with its centre."))
-        self.ranger_version = Choice((f"Version {version}", version) for version in RANGER_VERSIONS)
+        self.result = Choice(help="What to write. Clusters and sketches are written with their cells.")
+        self.format = Choice(help="The formats that this result can be written in.")
+        self.cell_column = Choice(help="The column that gives the cells their values or classes.")
+        self.region = Choice(help="Write one region alone. A cell goes whole with its centre.")
+        self.ranger_version = Choice(((f"Version {n}", n) for n in RANGER_VERSIONS), help="Your Xenium Ranger's.")
         self.id_map = PathField("In the outs folder of Xenium Ranger's import of these cells.", "cell_id_map.csv.gz")
         self._form = form(
             {
@@ -43,10 +45,12 @@ class ExportWidget(WorkPanel):
             }
         )
         self.about = text_label()
-        self.export_button = button("Export…", self._pick_path)
+        self.export_button = button("Export…", self._pick_path, "Choose a name, and write it.")
         self.command = QPlainTextEdit(readOnly=True, maximumHeight=130)
         self.copy_button = button(
-            "Copy the command", lambda: QApplication.clipboard().setText(self.command.toPlainText())
+            "Copy the command",
+            lambda: QApplication.clipboard().setText(self.command.toPlainText()),
+            "To the clipboard.",
         )
         self._next = column(
             text_label("Run this next. It is also saved in the folder."), self.command, self.copy_button

@@ -12,13 +12,12 @@ from situlab.model.geometry import Box, Grid
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
 from situlab.numerics.raster import fill_outlines
+from situlab.pipeline.forecast import estimate_cost, is_long_run
 from situlab.pipeline.importing import Import, import_labels
 from situlab.pipeline.registry import SEGMENTERS
 from situlab.pipeline.running import (
     Preview,
-    estimate_cost,
     fit_method,
-    is_long_run,
     preview_method,
     run_method,
 )
