@@ -6,6 +6,7 @@ the files that it points to are on disk; so a crash at any moment leaves every l
 
 import hashlib
 import json
+import sys
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,9 @@ from situlab.store.transcripts import StoredTranscripts
 MANIFEST = "workspace.json"
 
 _KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Regions, Table)}
-_PACKAGES = ("situlab", "numpy", "scipy", "numba", "scikit-image")
+# By module. A result records the versions of those that were loaded when it was made.
+_PACKAGES = {name: name for name in ("situlab", "numpy", "scipy", "numba", "igraph", "scanpy", "cellpose", "torch")}
+_PACKAGES |= {"skimage": "scikit-image", "sklearn": "scikit-learn", "umap": "umap-learn"}
 
 R = TypeVar("R", bound=Result)
 
@@ -327,7 +330,9 @@ class Workspace:
                         origin=origin,
                         section=self.id,
                         created=datetime.now(UTC),
-                        versions={package: version(package) for package in _PACKAGES},
+                        versions={
+                            package: version(package) for module, package in _PACKAGES.items() if module in sys.modules
+                        },
                     )
                     if origin.method not in (*GIVEN, *BY_HAND) and self.scope != scope:
                         remove(scratch)

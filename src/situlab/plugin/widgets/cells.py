@@ -16,8 +16,9 @@ from situlab.pipeline.workflows import Workflows
 from situlab.plugin import layers
 from situlab.plugin.colours import class_colormap
 from situlab.plugin.widgets.classes import ClassList
+from situlab.plugin.widgets.controls import Choice, Tabs, button, column, form, row, text_label
 from situlab.plugin.widgets.downstream import ClassesPage, DomainsPage, GenesPage, ImputePage, JobPage, StepsPage
-from situlab.plugin.widgets.panel import CellsPanel, Choice, Tabs, button, column, form, row, text_label
+from situlab.plugin.widgets.panel import CellsPanel
 from situlab.plugin.widgets.umap import UmapDialog
 from situlab.store.results import Annotation
 

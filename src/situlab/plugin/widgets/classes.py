@@ -16,19 +16,8 @@ from qtpy.QtWidgets import (
 from situlab.model.monitor import Monitor
 from situlab.numerics.palette import class_colours
 from situlab.pipeline.classes import class_table, name_classes, signature_table
-from situlab.plugin.widgets.panel import (
-    TIGHT_ROWS,
-    Choice,
-    Page,
-    WorkPanel,
-    ask_colour,
-    button,
-    form,
-    row,
-    swatch,
-    text_label,
-    tip,
-)
+from situlab.plugin.widgets.controls import TIGHT_ROWS, Choice, ask_colour, button, form, row, swatch, text_label, tip
+from situlab.plugin.widgets.panel import Page, WorkPanel
 from situlab.plugin.widgets.table_dialog import TableDialog
 from situlab.readers.reference import label_columns
 from situlab.store.results import Result

@@ -4,7 +4,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCompleter, QLineEdit, QListWidget, QListWidgetItem
 
 from situlab.pipeline.cells import counts_of
-from situlab.plugin.widgets.panel import TIGHT_ROWS, Choice, Page, Panel, form, swatch, tip
+from situlab.plugin.widgets.controls import TIGHT_ROWS, Choice, form, swatch, tip
+from situlab.plugin.widgets.panel import Page, Panel
 
 _NOT_FOR_COLOURING = ("label", "cell_id", "nucleus", "x_um", "y_um", "x_given", "y_given", "sample_number")
 

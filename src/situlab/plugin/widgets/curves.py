@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QDialog, QVBoxLayout, QWidget
 
-from situlab.plugin.widgets.panel import button, row, text_label
+from situlab.plugin.widgets.controls import button, row, text_label
 from situlab.segment.optimal import Expansions
 
 

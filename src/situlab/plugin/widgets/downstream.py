@@ -18,7 +18,8 @@ from situlab.pipeline.domain_regions import outlines_of
 from situlab.pipeline.downstream import describe_agreement, imputation_of, impute_genes, score_agreement
 from situlab.pipeline.impute import Impute
 from situlab.pipeline.workflows import Workflows
-from situlab.plugin.widgets.panel import CellsPanel, Choice, Page, button, form, row, text_label, tip
+from situlab.plugin.widgets.controls import Choice, button, form, row, text_label, tip
+from situlab.plugin.widgets.panel import CellsPanel, Page
 from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.plugin.widgets.table_dialog import FrameView, TableDialog
 from situlab.store.results import Annotation, Regions, Table

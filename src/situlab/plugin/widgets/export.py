@@ -19,7 +19,8 @@ from situlab.pipeline.exporting import (
 )
 from situlab.pipeline.region_choice import region_choices
 from situlab.pipeline.writers import Report, class_columns
-from situlab.plugin.widgets.panel import Choice, PathField, WorkPanel, button, column, form, text_label, tip
+from situlab.plugin.widgets.controls import Choice, PathField, button, column, form, text_label, tip
+from situlab.plugin.widgets.panel import WorkPanel
 from situlab.plugin.widgets.report import ReportButton
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation

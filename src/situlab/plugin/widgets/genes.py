@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit, QListWidget, QListWidgetIt
 
 from situlab.plugin.picture import gene_colours
 from situlab.plugin.transcripts import TranscriptView
-from situlab.plugin.widgets.panel import TIGHT_ROWS, button, form, row, swatch, text_label, tip
+from situlab.plugin.widgets.controls import TIGHT_ROWS, button, form, row, swatch, text_label, tip
 
 _GENE = Qt.ItemDataRole.UserRole
 

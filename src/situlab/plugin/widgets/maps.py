@@ -18,8 +18,8 @@ from situlab.plugin import layers
 from situlab.plugin.colours import class_colormap
 from situlab.plugin.map_layers import preview_layers
 from situlab.plugin.widgets.classes import ClassList
+from situlab.plugin.widgets.controls import Choice, Tabs, column, form, row, text_label, tip
 from situlab.plugin.widgets.overlaps import OverlapList
-from situlab.plugin.widgets.panel import Choice, Tabs, column, form, row, text_label, tip
 from situlab.plugin.widgets.trying import TryPanel
 from situlab.store.maps import Map
 from situlab.store.workspace import Workspace

@@ -10,7 +10,8 @@ from situlab.model.section import Transcripts
 from situlab.numerics.palette import palette
 from situlab.pipeline.overlaps import Overlaps, find_overlaps, typed_transcripts
 from situlab.plugin.frame import look_at
-from situlab.plugin.widgets.panel import TIGHT_ROWS, WorkPanel, button, row, swatch, text_label
+from situlab.plugin.widgets.controls import TIGHT_ROWS, button, row, swatch, text_label
+from situlab.plugin.widgets.panel import WorkPanel
 from situlab.store.maps import Map
 
 _MOST_LISTED = 200

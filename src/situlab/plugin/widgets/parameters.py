@@ -14,7 +14,7 @@ from qtpy.QtWidgets import (
 )
 
 from situlab.model.method import NO_PARENT, Method, Parameter
-from situlab.plugin.widgets.panel import Choice, Fold, PathField, form, text_label, tip
+from situlab.plugin.widgets.controls import Choice, Fold, PathField, form, text_label, tip
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace
 

@@ -16,12 +16,10 @@ from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.regions import add_regions, import_regions
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS, shape_outlines
-from situlab.plugin.widgets.panel import (
+from situlab.plugin.widgets.controls import (
     TIGHT_ROWS,
     Choice,
     Fold,
-    Page,
-    Panel,
     ask_colour,
     button,
     form,
@@ -30,6 +28,7 @@ from situlab.plugin.widgets.panel import (
     text_label,
     tip,
 )
+from situlab.plugin.widgets.panel import Page, Panel
 from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace

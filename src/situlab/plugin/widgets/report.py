@@ -5,7 +5,8 @@ from pathlib import Path
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QPushButton
 
 from situlab.model.monitor import Monitor
-from situlab.plugin.widgets.panel import Panel, tip
+from situlab.plugin.widgets.controls import tip
+from situlab.plugin.widgets.panel import Panel
 
 
 class ReportButton(QPushButton):

@@ -8,7 +8,8 @@ from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QMessageBo
 from situlab.model.monitor import Monitor
 from situlab.pipeline.listing import describe_result, losses
 from situlab.pipeline.workspace_recipe import workspace_recipe
-from situlab.plugin.widgets.panel import TIGHT_ROWS, Page, Panel, button, row, text_label
+from situlab.plugin.widgets.controls import TIGHT_ROWS, button, row, text_label
+from situlab.plugin.widgets.panel import Page, Panel
 from situlab.store.results import Result
 from situlab.store.workspace import Workspace
 

@@ -18,9 +18,10 @@ from situlab.pipeline.summary import Summary
 from situlab.plugin import layers
 from situlab.plugin.adoption import gather_layers
 from situlab.plugin.widgets.colouring import ColouringPage
+from situlab.plugin.widgets.controls import Choice, Tabs, button, row, text_label, tip
 from situlab.plugin.widgets.genes import GeneList
 from situlab.plugin.widgets.opening import OpenForm
-from situlab.plugin.widgets.panel import Choice, Panel, Tabs, button, row, text_label, tip
+from situlab.plugin.widgets.panel import Panel
 from situlab.plugin.widgets.regions import RegionsPage
 from situlab.plugin.widgets.results import ResultsPage
 from situlab.store.workspace import Workspace

@@ -23,13 +23,7 @@ from situlab.pipeline.running import (
 )
 from situlab.plugin import layers
 from situlab.plugin.frame import placement
-from situlab.plugin.widgets.panel import (
-    button,
-    form,
-    heading,
-    row,
-    text_label,
-)
+from situlab.plugin.widgets.controls import button, form, heading, row, text_label
 from situlab.plugin.widgets.trying import TryPanel
 from situlab.plugin.writer import layer_image
 from situlab.segment.expand import Expand

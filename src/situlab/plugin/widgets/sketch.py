@@ -10,7 +10,8 @@ from situlab.model.cells import Findings
 from situlab.pipeline.cells import cells_of, run_cells
 from situlab.pipeline.registry import SAMPLERS
 from situlab.pipeline.sketching import FRACTIONS, compare_sketches, map_sketch
-from situlab.plugin.widgets.panel import CellsPanel, Choice, Status, Tabs, button, column, form, heading, row, tip
+from situlab.plugin.widgets.controls import Choice, Tabs, button, column, form, heading, row, tip
+from situlab.plugin.widgets.panel import CellsPanel, Status
 from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.plugin.widgets.table_dialog import TableDialog
 from situlab.sketch.balanced import Balanced

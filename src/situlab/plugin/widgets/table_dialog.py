@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 from situlab.export.tables import save_figure, save_table
 from situlab.model.errors import SitulabError, explain
 from situlab.pipeline.figures import plot_table
-from situlab.plugin.widgets.panel import button, row, text_label
+from situlab.plugin.widgets.controls import button, row, text_label
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,7 +14,8 @@ from situlab.model.geometry import Box
 from situlab.model.method import Method
 from situlab.pipeline.recipe import recipe_for
 from situlab.plugin.frame import view_box
-from situlab.plugin.widgets.panel import Choice, Status, WorkPanel, button, tip
+from situlab.plugin.widgets.controls import Choice, button, tip
+from situlab.plugin.widgets.panel import Status, WorkPanel
 from situlab.plugin.widgets.parameters import ParameterForm
 from situlab.store.workspace import Workspace
 

@@ -8,7 +8,7 @@ from matplotlib.widgets import LassoSelector
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QDialog, QVBoxLayout, QWidget
 
-from situlab.plugin.widgets.panel import text_label
+from situlab.plugin.widgets.controls import text_label
 
 _MOST_DRAWN = 60_000
 _MOST_NAMED = 40

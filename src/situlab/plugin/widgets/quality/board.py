@@ -16,7 +16,7 @@ from qtpy.QtWidgets import (
 
 from situlab.export.plots import plot_tradeoff
 from situlab.pipeline.scoring import format_scores, main_score
-from situlab.plugin.widgets.panel import tip
+from situlab.plugin.widgets.controls import tip
 
 if TYPE_CHECKING:
     import pandas as pd

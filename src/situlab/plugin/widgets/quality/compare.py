@@ -3,7 +3,8 @@
 from qtpy.QtCore import Signal
 
 from situlab.pipeline.scoring import latest_scores, verdict
-from situlab.plugin.widgets.panel import Page, WorkPanel, button, text_label
+from situlab.plugin.widgets.controls import button, text_label
+from situlab.plugin.widgets.panel import Page, WorkPanel
 from situlab.plugin.widgets.quality.board import ScoreBoard
 
 _HOW_TO_READ = "Assigning fewer transcripts raises purity, so read the two together. Click a point or a row to see it."

@@ -13,7 +13,8 @@ from situlab.model.monitor import Monitor
 from situlab.pipeline.corrections.doubts import NO_TRANSCRIPTS, doubtful_cells
 from situlab.pipeline.corrections.editor import Corrections, count_edits, unfinished_corrections
 from situlab.plugin.frame import look_at
-from situlab.plugin.widgets.panel import Choice, Page, Panel, button, column, row, text_label, tip
+from situlab.plugin.widgets.controls import Choice, button, column, row, text_label, tip
+from situlab.plugin.widgets.panel import Page, Panel
 from situlab.plugin.widgets.quality.editing import EditingLayers
 from situlab.plugin.widgets.quality.stepper import Stepper
 from situlab.store.segmentation import Segmentation

@@ -15,7 +15,8 @@ from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS
-from situlab.plugin.widgets.panel import Choice, Page, WorkPanel, button, form, row, text_label, tip
+from situlab.plugin.widgets.controls import Choice, button, form, row, text_label, tip
+from situlab.plugin.widgets.panel import Page, WorkPanel
 from situlab.plugin.widgets.quality.board import ScoreBoard
 from situlab.plugin.widgets.table_dialog import TableDialog
 

@@ -9,18 +9,8 @@ from situlab.pipeline.mapping import run_map
 from situlab.pipeline.registry import QUALITY_MAPPERS
 from situlab.pipeline.transfer import transfer_types
 from situlab.plugin.frame import look_at
-from situlab.plugin.widgets.panel import (
-    TIGHT_ROWS,
-    Choice,
-    Page,
-    WorkPanel,
-    button,
-    form,
-    heading,
-    row,
-    text_label,
-    tip,
-)
+from situlab.plugin.widgets.controls import TIGHT_ROWS, Choice, button, form, heading, row, text_label, tip
+from situlab.plugin.widgets.panel import Page, WorkPanel
 from situlab.plugin.widgets.parameters import ParameterForm
 
 _N_WORST = 100

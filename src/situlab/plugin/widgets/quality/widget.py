@@ -5,7 +5,8 @@ from napari.utils.notifications import show_info
 
 from situlab.pipeline.corrections.editor import unfinished_corrections
 from situlab.pipeline.scoring import score_segmentations
-from situlab.plugin.widgets.panel import Choice, PathField, Tabs, WorkPanel, button, form
+from situlab.plugin.widgets.controls import Choice, PathField, Tabs, button, form
+from situlab.plugin.widgets.panel import WorkPanel
 from situlab.plugin.widgets.quality.compare import ComparePage
 from situlab.plugin.widgets.quality.review import ReviewPage
 from situlab.plugin.widgets.quality.sweep import SweepPage
