@@ -1,4 +1,6 @@
 import json
+from contextlib import nullcontext, suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -82,6 +84,46 @@ def test_a_result_of_another_exclusion_is_not_passed_off_as_current(folded, caps
     assert folded.exclusion.contains(np.array([10.0, 200]), np.array([10.0, 10])).tolist() == [False, True]
     main(["regions", "exclude", str(folded.path)])
     assert not situlab.result_table(folded).outdated.any()
+
+
+@pytest.mark.parametrize("kept", [(290, 210, 400, 300), (10, 10, 50, 50), None])
+def test_with_little_left_every_method_runs_or_says_why_not(work, kept):
+    points = points_of(work)
+    kept = kept or situlab.Box(*[float(axis[len(points) // 2]) for axis in (points.x, points.y)] * 2).pad(1)
+    situlab.add_regions(work, "core", {"A1": shapely.box(*kept)})
+    work.exclude("core", ["everything else"])
+    methods = (
+        situlab.Assign(),
+        situlab.Expand(),
+        situlab.OptimalExpand(search_um=4),
+        situlab.ClusterMap(),
+        situlab.Bins(),
+    )
+    jobs = [partial(situlab.run_method, work, method, f"new {method.name}") for method in methods]
+    jobs += [
+        partial(situlab.run_map, work, kind()) for kind in (situlab.Ssam, situlab.Points2Regions, situlab.Coherence)
+    ]
+    jobs += [partial(situlab.score_segmentations, work), lambda: list(situlab.sweep(work, [situlab.Expand()]))]
+    jobs += [partial(situlab.run_cells, work, kind(), "vendor") for kind in (situlab.Cluster, situlab.Balanced)]
+    for job in jobs:
+        with suppress(situlab.SitulabError) if kept[2] - kept[0] < 100 else nullcontext():
+            job()
+    assert not work["new bins"].labels(points)[~situlab.Box(*kept).pad(0.1).contains(points.x, points.y)].any()
+    with pytest.raises(situlab.SitulabError, match="whole section"):
+        work.exclude("core", ["A1", "everything else"])
+    assert work.excluded("core") == ["everything else"]
+
+
+def test_corrected_cells_keep_their_parents_exclusion(folded):
+    cells = situlab.run_method(folded, situlab.Expand())
+    (edits := situlab.Corrections(folded, "expand")).delete(1)
+    mended = edits.keep()
+    assert mended.assigned_fraction == pytest.approx(cells.assigned_fraction, abs=0.01)
+    assert "Score again" in situlab.verdict(folded)
+    assert not folded[mended.name].outdated
+    folded.exclude("triage", [])
+    assert folded[mended.name].outdated
+    assert "Not yet scored: “expand”" in situlab.verdict(folded)
 
 
 def discs(centres, radius=200, n=4000):

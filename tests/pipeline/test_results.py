@@ -4,9 +4,11 @@ import shutil
 
 import h5py
 import pytest
+from helpers import typed_cells
 
 import situlab
 from situlab.cli.main import main
+from situlab.pipeline.listing import losses
 from situlab.pipeline.summary import Summary
 
 
@@ -35,6 +37,7 @@ def test_deleting_asks_before_it_takes_more_and_spares_other_segmentations(work,
     assert re.search("unfinished corrections.*assign-cluster", capsys.readouterr().err)
     situlab.run_method(work, situlab.Nuclei())
     counts = situlab.run_method(work, situlab.Expand(nuclei="nuclei")).counts()
+    assert "recipe to make expand again" in losses(work, work["nuclei"])
     assert work.delete("nuclei") == ["nuclei"]
     assert (situlab.open_section(work.path)["expand"].counts() != counts).nnz == 0
     main(["results", "delete", str(work.path), "assign", "--with-dependants"])
@@ -60,6 +63,12 @@ def test_a_runs_folder_is_listed_and_run_and_one_bad_section_stops_no_other(shar
         main(["run", str(run), "-w", str(tmp_path / "all")])
     assert "1 of 2 sections failed" in capsys.readouterr().err
     assert situlab.open_section(tmp_path / "all" / "good")["assign"].n_cells
+
+
+def test_cells_without_transcripts_are_clustered_by_run(tmp_path):
+    typed_cells().write_h5ad(tmp_path / "cells.h5ad")
+    main(["run", str(tmp_path / "cells.h5ad"), "-w", str(tmp_path / "work")])
+    assert len(situlab.open_section(tmp_path / "work")["cells-cluster"].classes) >= 3
 
 
 def test_the_recount_is_held_against_the_vendors_matrix(shared, tmp_path):

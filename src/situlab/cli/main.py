@@ -132,7 +132,9 @@ def run(
     from situlab.cli.segment import announce_cost
     from situlab.pipeline.recipe import load_recipe
     from situlab.pipeline.recipe_runs import run_sections
+    from situlab.pipeline.scoring import verdict
     from situlab.readers.detect import sections_in
+    from situlab.store.workspace import Workspace
 
     data = [str(section) for given in data for section in sections_in(Path(given)) or [given]]
     steps = load_recipe(recipe) if recipe else None
@@ -164,6 +166,7 @@ def run(
                     print(f"{outcome.data}: see it with `situlab view {outcome.workspace}`")
                     if len(outcome.scores):
                         print_scores(outcome.scores)
+                        print(verdict(Workspace(outcome.workspace)) if outcome.workspace else "")
     if json:
         print_json(report if len(data) > 1 else report[data[0]])
     if failed:

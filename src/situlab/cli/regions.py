@@ -41,7 +41,7 @@ def import_(
     file: Annotated[Path, Parameter(help="Xenium Explorer's selections as CSV, or annotations as GeoJSON.")],
     /,
     *,
-    name: Name = "regions",
+    name: Name = "imported",
     units: Annotated[Literal["um", "px"] | None, Parameter(help="The file's unit, if it does not say.")] = None,
     replace: Replace = False,
 ) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from cachetools import LRUCache
 
 from situlab.engine.tiles import sample_boxes
+from situlab.model.errors import SitulabError
 from situlab.model.geometry import Box
 from situlab.model.method import Segmenter, TileMethod
 from situlab.model.monitor import Monitor
@@ -99,9 +100,14 @@ def fit_plan(
     unfitted = Plan(section, method, parents, None, (context, method))
 
     def windows() -> Iterator[Window]:
+        found = False
         for box in sample_boxes(section):
             monitor.update(f"Fitting {method.name}")
-            yield replace(remembering(unfitted.window(box, monitor), section_id), given=given)
+            if not section.exclusion or method.reads_image or len(section.read(box)):
+                found = True
+                yield replace(remembering(unfitted.window(box, monitor), section_id), given=given)
+        if section.exclusion and not found:
+            raise SitulabError("Too little of the section is left to learn from. Exclude less of it.")
 
     key = (context, tuple(getattr(method, name) for name in method.fit_uses))
     with _lock:

@@ -43,7 +43,7 @@ class Tiling:
 
 
 def sample_boxes(section: Section) -> list[Box]:
-    """Every occupied block whose middle is not excluded, in a fixed random order.
+    """Every occupied block whose middle is not excluded, or else that is not wholly, in a fixed random order.
 
     It favours blocks by their number of transcripts. A block's draw depends on its own position alone, so a stray
     block does not reshuffle the others.
@@ -52,7 +52,10 @@ def sample_boxes(section: Section) -> list[Box]:
     if not len(blocks):
         blocks = blocks_in(section.bounds)
         weights = np.ones(len(blocks))
-    if section.exclusion and (kept := ~section.exclusion.contains(*((blocks + 0.5) * BLOCK_UM).T)).any():
+    if exclusion := section.exclusion:
+        kept = ~exclusion.contains(*((blocks + 0.5) * BLOCK_UM).T)
+        if not kept.any():
+            kept = np.array([not exclusion.covers(Box(x, y, x + BLOCK_UM, y + BLOCK_UM)) for x, y in blocks * BLOCK_UM])
         blocks, weights = blocks[kept], weights[kept]
     mixed = ((blocks[:, 0] << 32) + blocks[:, 1] + 1).astype(np.uint64)
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):

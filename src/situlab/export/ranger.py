@@ -67,7 +67,7 @@ def write_ranger(cells: Segmentation, folder: Path, *, version: int, command: st
         )
     write_plain_csv(folder / _TABLE, _assignments(cells, kept, monitor))
     counts = {
-        "Left out of both files, having no transcript of qv 20 or more": np.sum(~filled[1:]),
+        "Left out of both files, having no usable transcript": np.sum(~filled[1:]),
         "Left out of both files, having no outline with an area": np.sum(filled & ~kept),
         "Drawn as their largest piece, with all their transcripts": np.sum(in_pieces),
     }

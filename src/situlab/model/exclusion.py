@@ -27,6 +27,11 @@ class Exclusion:
     def digest(self) -> str:
         return hashlib.sha256(self.shape.normalize().wkb).hexdigest()[:16]
 
+    def covers(self, box: Box) -> bool:
+        import shapely
+
+        return self.shape.covers(shapely.box(*box))
+
     def contains(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         import shapely
 

@@ -2,17 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from situlab.model.results import BY_HAND, GIVEN
 from situlab.store.results import Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def _outdated(result: Result) -> bool:
-    return not result.current and result.provenance.origin.method not in (*GIVEN, *BY_HAND)
 
 
 def _sources(work: Workspace, result: Result) -> str:
@@ -23,7 +18,11 @@ def _sources(work: Workspace, result: Result) -> str:
 def losses(work: Workspace, result: Result) -> str:
     """What else deleting a result would delete."""
     edits = ["its unfinished corrections"] * work.journal_path(result).exists()
-    return ", ".join([*edits, *(other.name for other in work.dependants(result))])
+    built = (
+        name for name, cells in work.segmentations.items() if result.id in cells.provenance.origin.parents.values()
+    )
+    recipes = [f"the way for a recipe to make {name} again" for name in built]
+    return ", ".join([*edits, *(other.name for other in work.dependants(result)), *recipes])
 
 
 def result_table(work: Workspace) -> "pd.DataFrame":
@@ -31,7 +30,7 @@ def result_table(work: Workspace) -> "pd.DataFrame":
     import pandas as pd
 
     rows = {
-        name: (r.kind, r.provenance.origin.method, _sources(work, r), f"{r.provenance.created:%Y-%m-%d}", _outdated(r))
+        name: (r.kind, r.provenance.origin.method, _sources(work, r), f"{r.provenance.created:%Y-%m-%d}", r.outdated)
         for name, r in work.results(Result).items()
     }
     columns = ["kind", "method", "made_from", "date", "outdated"]
@@ -45,6 +44,6 @@ def describe_result(work: Workspace, result: Result) -> str:
     lines = [
         f"{what}; method {origin.method}{f', from {sources}' * bool(sources)}; {result.provenance.created:%Y-%m-%d}.",
         settings,
-        "It was made with other regions left out than are now. Run it again to catch up." * _outdated(result),
+        "It was made with other regions left out than are now. Run it again to catch up." * result.outdated,
     ]
     return "\n".join(filter(None, lines))

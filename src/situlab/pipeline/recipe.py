@@ -16,6 +16,7 @@ from situlab.model.errors import SitulabError, explain, reading
 from situlab.model.method import NO_PARENT, Method
 from situlab.model.results import GIVEN
 from situlab.model.source import OpenOptions, Record
+from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived, annotation_title
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
 from situlab.pipeline.vendor import VENDOR_NUCLEI
@@ -34,7 +35,7 @@ TABLES: dict[str, Mapping[str, type[Method]]] = {
     "map": MAPPERS,
     "derive": DERIVED_STEPS,
 }
-_USUAL_NAMES = {"drawn": "regions", "imported": "regions", "detected": "pieces"}
+_USUAL_NAMES = {Pieces.name: "pieces"}
 # These belong to one section, and a recipe may be run on many.
 SECTION_FILES = {"image", "overlay", "alignment"}
 
@@ -120,7 +121,12 @@ class Recipe:
 
 
 def default_recipe(work: Workspace) -> Recipe:
-    """Assignment, from the vendor's nuclei or else detected ones, or from none if there is no image; and clusters."""
+    """Assignment, from the vendor's nuclei or else detected ones, or from none if there is no image; and clusters.
+
+    Cells that came without transcripts are only clustered.
+    """
+    if any(cells.given for cells in work.segmentations.values()) and not len(work.transcripts):
+        return Recipe({Cluster.column: Cluster()})
     has_nuclei = work.source.image or {VENDOR_NUCLEI, "nuclei"} & work.segmentations.keys()
     return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT), Cluster.column: Cluster()})
 

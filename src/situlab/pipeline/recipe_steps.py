@@ -10,7 +10,7 @@ from pydantic import model_validator
 from situlab.model.method import Method, parameter
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
-from situlab.pipeline.corrections.editor import METHOD, Corrections
+from situlab.pipeline.corrections.editor import METHOD, Corrections, origin_of
 from situlab.pipeline.overlaps import average_map, find_overlaps
 from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.regions import import_regions, keep_regions
@@ -18,6 +18,7 @@ from situlab.pipeline.sketching import map_sketch
 from situlab.pipeline.transfer import transfer_types
 from situlab.store.journal import Journal
 from situlab.store.results import Regions
+from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
 
@@ -103,8 +104,8 @@ class Corrected(Derived):
         return [self.cells]
 
     def run(self, work: Workspace, monitor: Monitor | None) -> object:
-        journal, parents = Journal.model_validate_json(self.journal), {"cells": work[self.cells].id}
-        origin = Origin(method=self.name, parameters=journal.model_dump(mode="json"), parents=parents)
+        journal = Journal.model_validate_json(self.journal)
+        origin = origin_of(work.get(self.cells, Segmentation), journal)
         if kept := work.check_name(self.kept_as, origin, replace=False):
             return kept
         (edits := Corrections(work, self.cells)).replay(journal)

@@ -74,7 +74,7 @@ def add_regions(
 def import_regions(
     work: Workspace,
     path: str | Path,
-    name: str = "regions",
+    name: str = "imported",
     *,
     units: Literal["um", "px"] | None = None,
     replace: bool = False,

@@ -12,6 +12,7 @@ from situlab.pipeline.judging import nuclei_of, standards_of
 from situlab.pipeline.mapping import run_map, stored_map
 from situlab.quality.judge import recommend, with_intervals
 from situlab.quality.purity_map import PurityMap
+from situlab.store.results import Annotation
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -48,7 +49,10 @@ def latest_scores(work: Workspace) -> "pd.DataFrame":
     rows = {}
     for name, cells in work.segmentations.items():
         row = dict.fromkeys(("n_cells", "assigned_fraction", "nmp_scaled", "exclusivity"), math.nan)
-        row |= {"n_cells": int(cells.kept.sum()), "assigned_fraction": cells.assigned_fraction}
+        row |= {
+            "n_cells": int(cells.kept.sum()),
+            "assigned_fraction": cells.assigned_fraction if cells.current else math.nan,
+        }
         if assessment := assessment_of(work, cells):
             figures = assessment.provenance.details["figures"]
             row |= with_intervals(replicates_of(assessment)) | {
@@ -68,9 +72,12 @@ def verdict(work: Workspace) -> str:
     assessed = {name: assessment_of(work, cells) for name, cells in work.segmentations.items()}
     replicates = {name: replicates_of(assessment) for name, assessment in assessed.items() if assessment}
     if not replicates:
-        return "Nothing has been scored yet."
+        stale = any(kept.provenance.origin.method == "types" for kept in work.results(Annotation).values())
+        return "The excluded regions have changed. Score again." if stale else "Nothing has been scored yet."
     nuclei, score = nuclei_of(work), main_score(latest_scores(work))
-    return recommend(replicates, score, vendor="vendor", nuclei=nuclei.name if nuclei else None)
+    advice = recommend(replicates, score, vendor="vendor", nuclei=nuclei.name if nuclei else None)
+    unscored = ", ".join(f"“{name}”" for name in assessed if name not in replicates)
+    return advice + f" Not yet scored: {unscored}." * bool(unscored)
 
 
 def format_scores(scores: "pd.DataFrame") -> list[list[str]]:

@@ -48,7 +48,7 @@ def sections_in(folder: Path) -> dict[Path, str]:
             facts = [str(error)] if xenium.is_bundle(path) else None
         if facts is not None:
             size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-            found[path] = ", ".join([*facts, f"{size / 1e9:.2f} GB"])
+            found[path] = ", ".join([*facts, f"{size / 1e6:,.0f} MB"])
     return found
 
 

@@ -136,14 +136,14 @@ class Assign(Segmenter):
         tissue = model.tissue
         background = float(tissue.background @ tissue.profiles.frequency)
         return [
-            f"Typical cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts.",
+            f"Typical whole cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts.",
             f"Background: {background:.3f} per µm².",
         ]
 
     def apply(self, window: Window, model: Fitted) -> Patch:
         points, tissue, nuclei = window.transcripts, model.tissue, window.parents.get("nuclei")
         if not len(points):
-            return Patch.empty(0)
+            return replace(Patch.empty(0), confidence=np.zeros(0, np.float32))
         scene = self._scene(window)
         if model.membrane:
             grid = Grid.covering(window.box, _MEMBRANE_PIXEL_UM)

@@ -10,7 +10,7 @@ import numpy as np
 
 from situlab.model.exclusion import Exclusion
 from situlab.model.geometry import Box
-from situlab.model.results import Kind, Provenance
+from situlab.model.results import GIVEN, Kind, Provenance
 from situlab.store.files import read_table
 from situlab.store.transcripts import StoredTranscripts
 
@@ -64,6 +64,11 @@ class Result:
     def current(self) -> bool:
         """Whether it was made with the very regions excluded that are now."""
         return self.provenance.origin.excluded == (self.exclusion and self.exclusion.digest)
+
+    @property
+    def outdated(self) -> bool:
+        """Whether running it again would see other tissue."""
+        return not self.current and self.kind != "regions" and self.provenance.origin.method not in GIVEN
 
     @property
     def report(self) -> list[str]:

@@ -228,12 +228,27 @@ class Workspace:
 
         The name "everything else" stands for all that lies in none of the set. Earlier results stay as they are.
         """
-        self.get(name, Regions)
-        self._note(
-            "excluded",
-            name,
-            lambda result: edits.excluded_classes(result, [regions] if isinstance(regions, str) else regions),
-        )
+        names = [regions] if isinstance(regions, str) else regions
+
+        def change(manifest: Manifest) -> dict[str, Any]:
+            chosen = self.get(name, Regions)
+            fields = {"excluded": manifest.excluded | {chosen.id: edits.excluded_classes(chosen, names)}}
+            if names and not self._has_more(edits.exclusion_of(manifest.model_copy(update=fields), self._load)):
+                raise SitulabError("That would leave out the whole section. Keep at least one part of it.")
+            return fields
+
+        self.amend(change)
+        self.results(Result)
+
+    def _has_more(self, exclusion: Exclusion) -> bool:
+        """Whether any transcript lies outside an exclusion; or without transcripts, any of the image or the cells."""
+        if len(self.transcripts):
+            batches = (batch for run in self.transcripts.runs() for batch in self.transcripts.batches(run))
+            return not all(exclusion.contains(b["x"].to_numpy(), b["y"].to_numpy()).all() for b in batches)
+        if self.source.image:
+            return not exclusion.covers(self._whole.bounds)
+        centres = next(iter(self.segmentations.values())).table.to_pandas().dropna(subset="x_um")
+        return not exclusion.contains(centres["x_um"].to_numpy(), centres["y_um"].to_numpy()).all()
 
     def dependants(self, result: Result) -> list[Result]:
         """What describes a result, and goes with it. A segmentation stands alone."""
@@ -291,6 +306,8 @@ class Workspace:
         holder = self.results(Result).get(name)
         if holder and holder.provenance.origin.gives(origin):
             return holder
+        if holder and not replace and holder.provenance.origin.method in BY_HAND and origin.method not in BY_HAND:
+            raise SitulabError(f"{name!r} is the name of your own {holder.kind}. Choose another (--name).")
         if holder and not replace:
             raise SitulabError(
                 f"The workspace already has a result named {name!r}, made with other settings or exclusions. "
@@ -313,8 +330,9 @@ class Workspace:
         `build(folder, scratch)` writes the result's files into `folder` and returns its details. What it
         leaves in `scratch` is still there when the same work is tried again after a failure.
         """
-        exclusion = None if origin.method in (*GIVEN, *BY_HAND) else self.exclusion
-        origin, scope = origin.model_copy(update={"excluded": exclusion and exclusion.digest}), self.scope
+        scope, exclusion = self.scope, self.exclusion
+        if origin.method not in (*GIVEN, *BY_HAND):
+            origin = origin.model_copy(update={"excluded": exclusion and exclusion.digest})
         if self.check_name(name, origin, replace=replace):
             return self.get(name, kind)
         with self._scratch(origin, monitor) as scratch:

@@ -37,6 +37,12 @@ def count_edits(n: int) -> str:
     return f"{n:,} edit" + "s" * (n != 1)
 
 
+def origin_of(parent: Segmentation, journal: Journal) -> Origin:
+    """Corrected cells lack what their parent lacks, whatever is excluded now."""
+    edits, excluded = journal.model_dump(mode="json"), parent.provenance.origin.excluded
+    return Origin(method=METHOD, parameters=edits, parents={"cells": parent.id}, excluded=excluded)
+
+
 def unfinished_corrections(work: Workspace) -> list[str]:
     """The names of the segmentations with edits that have not been kept."""
     return [name for name, cells in work.segmentations.items() if work.journal_path(cells).exists()]
@@ -249,7 +255,7 @@ class Corrections:
             report = [f"Corrected from “{parent.name}”, with {count_edits(len(self))}."]
             return write_draft(self.draft, folder, monitor) | {"report": report}
 
-        origin = Origin(method=METHOD, parameters=self.journal.model_dump(mode="json"), parents={"cells": parent.id})
+        origin = origin_of(parent, self.journal)
         name = self.default_name() if name is None else name
         kept = work.produce(Segmentation, name, origin, build=build, replace=replace, monitor=monitor)
         self._change(drop=len(self))

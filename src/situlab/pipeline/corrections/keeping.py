@@ -89,4 +89,9 @@ def write_draft(draft: Draft, folder: Path, monitor: Monitor) -> dict[str, Any]:
     _write_labels(folder / "labels.arrow", draft, number, untouched, monitor)
     boxes = _write_outlines(folder / "outlines.arrow", draft, number, untouched)
     write_table(folder / "cells.arrow", table := _table(draft, number))
-    return {"n_cells": len(table), "n_assigned": int(table["n_transcripts"].to_numpy().sum()), "outline_boxes": boxes}
+    return {
+        "n_cells": len(table),
+        "n_assigned": int(table["n_transcripts"].to_numpy().sum()),
+        "n_excluded": draft.parent.provenance.details.get("n_excluded", 0),
+        "outline_boxes": boxes,
+    }

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from situlab.model.method import NO_PARENT, Method
-from situlab.model.results import BY_HAND, GIVEN, Origin
+from situlab.model.results import Origin
 from situlab.model.source import MIN_QV
 from situlab.pipeline.assessing import assessment_of
 from situlab.pipeline.corrections import editor
@@ -52,8 +52,7 @@ def _main_settings(origin: Origin) -> list[str]:
 
 def out_of_step(work: Workspace) -> list[str]:
     """The results that were made with other regions excluded than are now."""
-    stale = {name: r.provenance.origin.method for name, r in work.results(Result).items() if not r.current}
-    return [name for name, method in stale.items() if method not in (*GIVEN, *BY_HAND)]
+    return [name for name, result in work.results(Result).items() if result.outdated]
 
 
 def _descriptions(origin: Origin) -> list[Description]:
@@ -106,7 +105,9 @@ def _step_sentences(results: list[Result], names: dict[str, str]) -> list[str]:
         parents = _parents(made[0].provenance.origin, names) if len(made) == 1 else []
         words += f", giving {quoted(result.name for result in made)}" + (f" from {quoted(parents)}" if parents else "")
         sentences.append(f"{words} ({stated})." if stated else f"{words}.")
-    if renamed := [result.name for result in results if result.classes != result.first_classes]:
+    if renamed := [
+        result.name for result in results if result.classes != result.first_classes and result.kind != "regions"
+    ]:
         sentences.append(f"Classes of {quoted(renamed)} were then renamed or merged.")
     return sentences
 

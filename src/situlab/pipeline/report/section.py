@@ -49,7 +49,7 @@ def key_figures(work: Workspace) -> dict[str, str]:
     figures = section_figures(work)
     if len(work.transcripts):
         found |= {"usable transcripts": f"{figures['n_transcripts']:,}", "genes": f"{figures['n_genes']:,}"}
-        if work.source.table and "qv" in work.source.table.columns:
+        if work.transcripts.census.dropped.get("low_quality"):
             found["pass the quality filter"] = number(figures["above_qv20"], ".1%")
     if work.segmentations:
         cells = segmentation_named(work, None)

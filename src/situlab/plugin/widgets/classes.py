@@ -78,6 +78,7 @@ class ClassList(Page):
                 *((f"cells of {n}", (None, None, n)) for n in work.segmentations),
             ]
             self.source.offer(sources)
+            self.source.choose(self.source.currentData() or None)
             self.reader.start(lambda monitor: class_table(work, name, monitor=monitor), self._on_table)
 
     def show_preview(self, table: "pd.DataFrame", colours: np.ndarray) -> None:
@@ -160,7 +161,17 @@ class ClassList(Page):
 
     def _name(self) -> None:
         def name(path: Any, key: str | None, cells: str | None = None) -> None:
-            self._change(lambda work, name, monitor: name_classes(work, name, path, key, cells=cells, monitor=monitor))
+            if result := self.result:
+                self.change(
+                    lambda work, monitor: name_classes(work, result.name, path, key, cells=cells, monitor=monitor), tell
+                )
+
+        def tell(names: "pd.DataFrame") -> None:
+            self.session.update_results()
+            self.status.say(
+                f"{len(names)} classes now have {names['name'].nunique()} names. Each took the nearest type, however "
+                "far, so check their genes. Reset undoes this."
+            )
 
         def ask(columns: list[str]) -> None:
             key, chosen = QInputDialog.getItem(self, "Name the classes", "The column of cell types:", columns, 0, False)

@@ -46,6 +46,7 @@ class ExportWidget(WorkPanel):
             }
         )
         self.about = text_label()
+        self._kind: type | None = None
         self.export_button = button("Export…", self._pick_path, "Choose a name, and write it.")
         self.command = QPlainTextEdit(readOnly=True, maximumHeight=130)
         self.copy_button = button(
@@ -100,6 +101,9 @@ class ExportWidget(WorkPanel):
     def _on_result(self) -> None:
         work, name = self.session.work, self.result.currentData()
         self.format.offer((FORMATS[to].title, to) for to in (formats_for(work, work[name]) if work and name else ()))
+        if (kind := type(work[name]) if work and name else None) is not self._kind:  # Each kind has its usual format.
+            self._kind = kind
+            self.format.choose(None)
         self._on_format()
 
     def _on_results(self) -> None:

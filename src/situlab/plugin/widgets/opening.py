@@ -17,7 +17,7 @@ _IMAGES = "Images (*.tif *.tiff *.btf *.png *.jpg *.jpeg)"
 
 class OpenForm(Fold):
     def __init__(self, open_typed: Callable[[], object]) -> None:
-        self.data = QLineEdit(placeholderText="A folder or a table", toolTip=tip("The section's files."))
+        self.data = PathField("The section's files.", "A folder or a table", folder=True)
         self.image = PathField(
             "The TIFF that goes with a table.", "The folder's own", kinds="TIFF (*.tif *.tiff *.btf)"
         )

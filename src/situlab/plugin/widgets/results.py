@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QMessageBox
+from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QMessageBox, QStyle
 
 from situlab.model.monitor import Monitor
 from situlab.pipeline.listing import describe_result, losses
@@ -44,6 +44,9 @@ class ResultsPage(Page):
         for result in self._results:
             self.names.addItem(item := QListWidgetItem(result.name))
             item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            if result.outdated:
+                item.setIcon(self.style().standardIcon(QStyle.StandardPixmap.SP_MessageBoxWarning))
+                item.setToolTip("Made with other regions left out than are now.")
             if chosen and result.id == chosen.id:
                 self.names.setCurrentItem(item)
         self.names.blockSignals(False)

@@ -30,6 +30,7 @@ _WELCOME = (
     "Open a Xenium, MERSCOPE, CosMx, Resolve or Visium HD folder, a SpatialData store, a workspace, a transcript "
     "table or an h5ad file; or drop one on the viewer."
 )
+_FIND = " Give the place of the original under Data, and press Open."
 
 
 class SectionWidget(Panel):
@@ -93,8 +94,9 @@ class SectionWidget(Panel):
             for overlay in overlays:
                 layers.add(self.session.viewer, overlay)
             self.session.attach(work)
-            self.status.say(next(iter(work.input_faults.values()), ""), problem=True)
-            if work.input_faults:
+            if fault := next(iter(work.input_faults.values()), ""):
+                self.status.say(fault.partition(" Point the workspace")[0] + _FIND, problem=True)
+                self.details.data.clear()
                 self.details.workspace.setText(str(work.path))
                 self.details.expand()
             elif (summary := Summary.of(work)).fault and summary.registration:

@@ -285,7 +285,7 @@ class ReviewPage(Page):
             self._keeping = False
             self.name.clear()
             self.session.update_results(kept.name)
-            self.status.say(" ".join([f"Kept as “{kept.name}”.", *kept.report]))
+            self.status.say(" ".join([f"Kept as “{kept.name}”.", *kept.report, "Clusters must be made anew."]))
 
         self._keeping = True
         self.runner.start(lambda monitor: corrections.keep(name, monitor=monitor), finish)

@@ -31,7 +31,9 @@ class SweepPage(Page):
         self.trials: list[sweeping.Trial] = []
         self.chosen: Segmenter | None = None
         tunable = {name: kind for name, kind in SEGMENTERS.items() if name != "import"}
-        self.method = Choice([("the paper's grid", None), *((kind.title, name) for name, kind in tunable.items())])
+        self.method = Choice(
+            [("many methods and settings", None), *((kind.title, name) for name, kind in tunable.items())]
+        )
         self.method.setToolTip(tip("The method whose settings are varied."))
         values = {"placeholderText": "1, 2, 5  or  1 to 9 in 5", "toolTip": tip("Its values. Lengths are µm.")}
         self.varied = [(Choice(help="A parameter to vary."), QLineEdit(**values)) for _ in range(_N_VARIED)]
@@ -64,13 +66,14 @@ class SweepPage(Page):
 
     def _clear(self) -> None:
         self.trials = []
-        self.verdict.setText("")
+        self.verdict.setText("Press Sweep to score many settings on a few typical regions.")
         self._choose("")
 
     def _choose(self, name: str) -> None:
         self.chosen = next((trial.method for trial in self.trials if trial.name == name), None)
         self.apply_button.setEnabled(bool(self.chosen))
         self.save_button.setEnabled(bool(self.trials))
+        self.board.setVisible(bool(self.trials))
         self.board.fill(sweeping.trial_table(self.trials), name)
 
     def _settings(self) -> list[Segmenter] | None:
@@ -88,6 +91,7 @@ class SweepPage(Page):
             self.status.say(explain(error) or "", problem=True)
             return
         self._clear()
+        self.verdict.clear()
         trials = self.trials
 
         def run(monitor: Monitor) -> None:

@@ -73,5 +73,10 @@ class QualityWidget(WorkPanel):
                 work.amend(lambda _: {"reference": None})
             self.runner.start(
                 lambda monitor: score_segmentations(work, path, label_key, monitor=monitor),
-                lambda _: self.session.update_results(),
+                self._on_scored,
             )
+
+    def _on_scored(self, _scores: object) -> None:
+        if self.session.map_method:  # Filled cells would hide the overlay, and seem to own its colour bar.
+            self.session.column = None
+        self.session.update_results()
