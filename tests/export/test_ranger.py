@@ -74,7 +74,7 @@ def test_cells_with_no_good_transcript_leave_both_files_and_are_counted(bundle, 
     assert (bundle["mine"].n_cells, len(polygons), rows.cell.nunique() - 1) == (5, 3, 3)
     assert reports[0].notes == [
         "Cells for Xenium Ranger 4: 3 of 5.",
-        "Left out of both files, having no transcript of qv 20 or more: 2.",
+        "Left out of both files, having no usable transcript: 2.",
         "Drawn as their largest piece, with all their transcripts: 1.",
     ]
     assert rows.cell[rows.x.between(30.5, 54.5) & ~rows.x.between(44.5, 50.5) & (rows.y < 19.5)].nunique() == 1

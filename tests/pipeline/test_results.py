@@ -65,6 +65,12 @@ def test_a_runs_folder_is_listed_and_run_and_one_bad_section_stops_no_other(shar
     assert situlab.open_section(tmp_path / "all" / "good")["assign"].n_cells
 
 
+def test_an_export_inside_a_workspace_does_not_make_it_a_runs_folder(work, capsys):
+    situlab.export_result(work, "assign", work.path / "for-baysor", to="baysor")
+    main(["info", str(work.path)])
+    assert "Result: assign" in capsys.readouterr().out
+
+
 def test_cells_without_transcripts_are_clustered_by_run(tmp_path):
     typed_cells().write_h5ad(tmp_path / "cells.h5ad")
     main(["run", str(tmp_path / "cells.h5ad"), "-w", str(tmp_path / "work")])

@@ -134,7 +134,7 @@ def test_a_written_recipe_reads_regions_from_a_file_and_runs_steps_after_what_th
     work = open_table(tmp_path, scatter(900))
     (tmp_path / "fold.csv").write_text("X,Y\n0,0\n30,0\n30,60\n0,60\n")
     (tmp_path / "r.toml").write_text(
-        '[exclude]\nregions = ["fold"]\n'
+        '[exclude]\nimported = ["fold"]\n'
         '[[sketch]]\nmethod = "uniform"\nfraction = 0.5\ncells = "bins"\n'
         '[[segment]]\nmethod = "expand"\nnuclei = "bins"\n[[segment]]\nmethod = "bins"\n'
         '[[regions]]\nmethod = "imported"\nfile = "fold.csv"\n'

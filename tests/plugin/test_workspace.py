@@ -31,14 +31,12 @@ def test_regions_are_detected_named_and_excluded_in_the_window(model, work):
     model.wait()
     item(page.names, "<b>liver").setCheckState(Qt.CheckState.Unchecked)
     model.wait()
-    assert "whole section" in model.section.status.message.text()
-    assert item(page.names, "<b>liver").checkState() == Qt.CheckState.Checked
-    situlab.add_regions(work, "marks", {"<b>liver": [(0, 0), (200, 0), (0, 200)]})
-    model.session.show_regions("marks")
-    item(page.names, "<b>liver").setCheckState(Qt.CheckState.Unchecked)
+    assert work.excluded("pieces") == ["<b>liver"]
+    assert model.session.table["in_excluded_region"].mean() > 0.95
+    item(page.names, "everything else").setCheckState(Qt.CheckState.Unchecked)
     model.wait()
-    assert work.excluded("marks") == ["<b>liver"]
-    assert 0 < model.session.table["in_excluded_region"].mean() < 0.5
+    assert "whole section" in model.section.status.message.text()
+    assert item(page.names, "everything else").checkState() == Qt.CheckState.Checked
     assert np.asarray(model.viewer.layers["left out"].data[-1]).any()
     item(page.names, "<b>liver").setCheckState(Qt.CheckState.Checked)
     model.wait()

@@ -14,6 +14,7 @@ from situlab.readers.cells import cell_files
 from situlab.readers.images import describe_tiff, is_tiff, join_channels
 from situlab.readers.overlays import describe_overlay
 from situlab.readers.table import describe_table, holds_transcripts, is_table, plain_name, read_header, read_transcripts
+from situlab.store.workspace import is_workspace
 
 _ATERA = "experiment.spatial"
 # Platforms that are known by a column of their table, whatever the file is called.
@@ -38,7 +39,9 @@ def recognises(path: Path) -> bool:
 
 def sections_in(folder: Path) -> dict[Path, str]:
     """The sections in the folders of an instrument's run, each with a line about it. A section itself has none."""
-    if not folder.is_dir() or recognises(folder) or visium.find_bins(folder) or any(map(is_tiff, folder.iterdir())):
+    if not folder.is_dir() or is_workspace(folder) or recognises(folder):
+        return {}
+    if visium.find_bins(folder) or any(map(is_tiff, folder.iterdir())):
         return {}
     found = {}
     for path in sorted(filter(Path.is_dir, folder.glob("[!.]*"))):
@@ -97,7 +100,7 @@ def _describe_files(path: Path, options: OpenOptions) -> Source:
         return spatialdata.describe_store(path, options)
     if not (path.is_dir() and xenium.has_tissue(path)) and (files := cell_files(path)):
         return _describe_cells(path, files, options)
-    if sections := sections_in(path):
+    if not options.columns and (sections := sections_in(path)):
         raise SeveralSections(path, sections)
     if path.is_dir():
         usual = next((path / name for name in merscope.TABLES if (path / name).is_file()), None)
