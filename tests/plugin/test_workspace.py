@@ -42,6 +42,10 @@ def test_regions_are_detected_named_and_excluded_in_the_window(model, work):
     model.wait()
     assert work.exclusion is None
     assert "left out" not in model.viewer.layers
+    for zoom in (0.3, 20):
+        model.viewer.scene.camera.zoom = zoom
+        model.wait()
+        assert 1 <= model.viewer.layers["pieces"].edge_width[0] * zoom < 4
 
 
 def test_results_are_renamed_and_deleted_in_the_window(model, work, monkeypatch, tmp_path):

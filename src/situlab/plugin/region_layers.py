@@ -27,17 +27,22 @@ def exclusion_layer(exclusion: Exclusion, bounds: Box) -> LayerData:
     return LayerData(data, where | style | tag("left out", exclusion.digest), "labels")
 
 
-def region_layers(regions: Regions) -> list[LayerData]:
+def line_width(zoom: float) -> float:
+    """Two screen pixels, in µm."""
+    return 2 / zoom
+
+
+def region_layers(regions: Regions, width_um: float) -> list[LayerData]:
     """The regions as labels, and the outlines of their largest pieces, with each name on its largest."""
     pieces, owners = shapely.get_parts(list(regions.parts.values()), return_index=True)
     order = np.argsort(-shapely.area(pieces), kind="stable")
     named = order[np.unique(owners[order], return_index=True)[1]]
     drawn, titles = np.union1d(named, order[:_MOST_PIECES]), list(regions.parts)
     box = Box(*shapely.total_bounds(pieces).tolist())
-    colours, width = class_colours(regions), max(box.area**0.5 / 400, 1)
-    rings = shapely.simplify(shapely.get_exterior_ring(pieces[drawn]), width / 2)
-    lines = {"name": regions.name, "shape_type": "path", "edge_color": colours[owners[drawn]], "edge_width": width}
-    words = {"string": {"feature": "name"}, "color": "white", "size": 11}
+    colours = class_colours(regions)
+    rings = shapely.simplify(shapely.get_exterior_ring(pieces[drawn]), max(box.area**0.5 / 4000, 0.5))
+    lines = {"name": regions.name, "shape_type": "path", "edge_color": colours[owners[drawn]], "edge_width": width_um}
+    words = {"string": {"feature": "name"}, "color": "white", "size": 11 if len(titles) <= 30 else 6}
     names = {"name": f"{regions.name}: names", "features": {"name": [titles[n] for n in owners[named]]}, "text": words}
     names |= {"face_color": "transparent", "border_color": "transparent"}
     data, where = pyramid(Grid.covering(box, _LABEL_PIXEL_UM), np.uint16, lambda grid: draw_regions(regions, grid))

@@ -5,6 +5,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 from napari.components import ViewerModel
+from napari.layers import Shapes
 from napari.utils.color import ColorValue
 from qtpy.QtCore import QObject, QTimer, Signal
 
@@ -18,7 +19,7 @@ from situlab.plugin.frame import look_at, view_box
 from situlab.plugin.hover import describe_place
 from situlab.plugin.looks import Looks
 from situlab.plugin.map_layers import map_layers
-from situlab.plugin.region_layers import exclusion_layer, region_layers
+from situlab.plugin.region_layers import exclusion_layer, line_width, region_layers
 from situlab.plugin.transcripts import TranscriptView
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Regions, Result
@@ -217,7 +218,7 @@ class Session(QObject):
             self._outlined = drawn
             self.remove("named regions")
             self.remove("region labels")
-            for content in region_layers(regions) if regions else []:
+            for content in region_layers(regions, line_width(self.viewer.scene.camera.zoom)) if regions else []:
                 layers.add(self.viewer, content)
         self.regions_changed.emit()
 
@@ -288,6 +289,11 @@ class Session(QObject):
         self._settle.stop()
         self.transcripts.refresh()
         self._fade_outlines()
+        width = line_width(self.viewer.scene.camera.zoom)
+        for layer in layers.ours(self.viewer, "named regions"):
+            if isinstance(layer, Shapes) and layer.edge_width[:1] != [width]:
+                layer.edge_width = width
+                layer.events.edge_width()  # The setter does not tell the canvas.
         self.view_settled.emit()
 
     def _fade_outlines(self) -> None:
