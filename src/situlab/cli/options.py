@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter, validators
 
-from situlab.cli.output import say
+from situlab.cli.output import progress, say
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
@@ -178,3 +178,9 @@ def open_workspace(path: Path, monitor: Monitor) -> "Workspace":
     if not is_workspace(path):
         raise SitulabError(f"{path} is not a workspace. Make one with `situlab run DATA -w {path}`.")
     return NO_INPUT.open(str(path.resolve()), None, monitor)
+
+
+def open_showing_progress(path: Path) -> "Workspace":
+    """For commands in which opening the workspace is the only slow step."""
+    with progress() as monitor:
+        return open_workspace(path, monitor)

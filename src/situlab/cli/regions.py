@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from situlab.cli.options import Json, Replace, Work, as_pairs, method_options, open_workspace
+from situlab.cli.options import Json, Replace, Work, as_pairs, method_options, open_showing_progress, open_workspace
 from situlab.cli.output import print_json, progress
 from situlab.model.errors import SitulabError
 from situlab.model.exclusion import OUTSIDE
@@ -65,8 +65,7 @@ app.command(_detect, name="detect", help=Pieces.summary())
 @app.command(name="list")
 def list_(work: Work, /, *, name: Which = None, json: Json = False) -> None:
     """List the regions."""
-    with progress() as monitor:
-        opened = open_workspace(work, monitor)
+    opened = open_showing_progress(work)
     _print(opened, name or _newest(opened), json=json)
 
 
@@ -75,8 +74,7 @@ def rename(
     work: Work, names: Annotated[list[str], Parameter(help="OLD=NEW, for each.")], /, *, name: Which = None
 ) -> None:
     """Rename regions. Those that get one name become one."""
-    with progress() as monitor:
-        opened = open_workspace(work, monitor)
+    opened = open_showing_progress(work)
     opened.rename_classes(name := name or _newest(opened), as_pairs(names, "OLD=NEW, such as A1=liver"))
     _print(opened, name)
 
@@ -91,7 +89,6 @@ def exclude(
     outside: Annotated[bool, Parameter(help="Also leave out all that lies in none of the set's regions.")] = False,
 ) -> None:
     """Say which regions of a set every method and score leaves out from now on."""
-    with progress() as monitor:
-        opened = open_workspace(work, monitor)
+    opened = open_showing_progress(work)
     opened.exclude(name := name or _newest(opened), [*regions, *[OUTSIDE] * outside])
     _print(opened, name)

@@ -4,26 +4,20 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from situlab.cli.options import Json, Work, open_workspace
-from situlab.cli.output import print_json, progress
+from situlab.cli.options import Json, Work, open_showing_progress
+from situlab.cli.output import print_json
 from situlab.model.errors import SitulabError
 from situlab.pipeline.listing import losses, result_table
-from situlab.store.workspace import Workspace
 
 app = App(name="results", help="List, rename and delete results.")
 
 Name = Annotated[str, Parameter(help="The result's name.")]
 
 
-def _open(work: Work) -> Workspace:
-    with progress() as monitor:
-        return open_workspace(work, monitor)
-
-
 @app.command(name="list")
 def list_(work: Work, /, *, json: Json = False) -> None:
     """List the results. Outdated ones were made with other regions excluded than are now."""
-    table = result_table(_open(work))
+    table = result_table(open_showing_progress(work))
     if json:
         print_json(table.to_dict("index"))
     else:
@@ -33,7 +27,7 @@ def list_(work: Work, /, *, json: Json = False) -> None:
 @app.command
 def rename(work: Work, name: Name, new: Annotated[str, Parameter(help="Its new name.")], /) -> None:
     """Rename a result, and those that are named after it."""
-    _open(work).rename(name, new)
+    open_showing_progress(work).rename(name, new)
 
 
 @app.command
@@ -45,7 +39,7 @@ def delete(
     with_dependants: Annotated[bool, Parameter(help="Also delete what describes it, such as its clusters.")] = False,
 ) -> None:
     """Delete a result for good."""
-    opened = _open(work)
+    opened = open_showing_progress(work)
     if not with_dependants and (others := losses(opened, opened[name])):
         raise SitulabError(f"These would go with {name!r}: {others}. Ask for that (--with-dependants).")
     print(f"Deleted: {', '.join(opened.delete(name))}")

@@ -123,7 +123,7 @@ def write_baysor(
 
     stats = _cell_stats(cells, only, monitor)
     stats.insert(0, "cell", cell_names(cells).take(stats.index.to_numpy()).to_pylist())
-    x, y = (cells.table[name].to_numpy()[stats.index.to_numpy() - 1] for name in ("x_um", "y_um"))
+    x, y = (axis[stats.index.to_numpy() - 1] for axis in cells.centres)
     for name, column in places(x, y, [*stats, *_TAKEN]).items():
         stats[name] = column if isinstance(column, np.ndarray) else as_arrow(column).fill_null("").to_pylist()
     stats.to_csv(folder / "segmentation_cell_stats.csv", index=False, float_format="%.8g", na_rep="NaN")

@@ -10,7 +10,6 @@ import shapely
 
 from situlab.export.selection import Selection
 from situlab.model.monitor import Monitor
-from situlab.store.files import read_batches
 from situlab.store.segmentation import Segmentation, outlines_of
 
 
@@ -18,11 +17,8 @@ def cell_polygons(
     cells: Segmentation, monitor: Monitor, *, unit_um: float = 1, decimals: int = 3, only: Selection | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Labels, and a valid Polygon or MultiPolygon for each, a tile at a time. Cells with no area are left out."""
-    n_batches = len(cells.outline_boxes)
-    for number in range(n_batches):
-        monitor.update("Writing outlines", number, n_batches)
-        # All the rings of a cell are in one batch.
-        (rings,) = read_batches(cells.folder / "outlines.arrow", [number])
+    for number, rings in enumerate(cells.ring_batches()):
+        monitor.update("Writing outlines", number, len(cells.outline_boxes))
         if only and not len(rings := rings.filter(only.labels[rings["label"].to_numpy()])):
             continue
         outlines = outlines_of(rings)

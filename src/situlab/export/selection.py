@@ -11,7 +11,6 @@ import shapely
 
 from situlab.model.exclusion import OUTSIDE
 from situlab.model.geometry import Box, Grid
-from situlab.store.files import read_batches
 from situlab.store.results import Regions
 from situlab.store.segmentation import Segmentation
 
@@ -49,8 +48,7 @@ class Selection:
     def labels(self) -> np.ndarray:
         """For label 0 and then each cell, whether it is selected."""
         assert self.cells
-        centres = (self.cells.table[name].to_numpy() for name in ("x_um", "y_um"))
-        return np.append(False, self.regions.at(*centres) == self.number)
+        return np.append(False, self.regions.at(*self.cells.centres) == self.number)
 
     def holds(self, x: np.ndarray, y: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """Which transcripts are selected."""
@@ -78,9 +76,7 @@ class Selection:
     @cached_property
     def _box(self) -> Box:
         box = Box(*self.regions.parts[self.name].bounds)
-        for number in range(len(self.cells.outline_boxes)) if self.cells else ():
-            assert self.cells
-            (rings,) = read_batches(self.cells.folder / "outlines.arrow", [number])
+        for rings in self.cells.ring_batches() if self.cells else ():
             if (own := self.labels[rings["label"].to_numpy()]).any():
                 x0, y0, x1, y1 = (rings[edge].to_numpy()[own].astype(float) for edge in ("x0", "y0", "x1", "y1"))
                 box = box.union(Box(x0.min(), y0.min(), x1.max(), y1.max()))

@@ -13,6 +13,9 @@ from situlab.numerics.raster import fill_outlines
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
+# The pixel size from which views show `sketch_labels` in place of the true shapes.
+DISCS_FROM_UM = 3.0
+
 _PIXEL_WITHOUT_IMAGE_UM = 0.5
 _PIECE_UM = 2000
 _SQUARE_UM = 512

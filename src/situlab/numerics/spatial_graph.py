@@ -124,9 +124,8 @@ class Nearest:
     def find(cls, xy: np.ndarray, sample: np.ndarray, k: int) -> "Nearest":
         return cls(*other_neighbours(xy, sample, k, of=np.arange(len(xy))))
 
-    def matrix(self, weights: np.ndarray | float = 1.0, *, row_scaled: bool = False) -> sparse.csr_array:
+    def matrix(self, weights: np.ndarray | float = 1.0) -> sparse.csr_array:
         """Cells × cells, with a weight for each neighbour."""
         (n_cells, k), values = self.cells.shape, np.where(np.isfinite(self.distances), weights, 0)
-        values = values / np.maximum(values.sum(axis=1, keepdims=True), 1e-30) if row_scaled else values
         entries = values.ravel().astype(np.float32)
         return sparse.csr_array((entries, self.cells.ravel().copy(), np.arange(n_cells + 1) * k), (n_cells, n_cells))

@@ -71,7 +71,7 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
             }
             lacking = [np.flatnonzero(row).tolist() for row in misplaced]
         write_table(folder / "table.arrow", pa.table(columns))
-        groups, kept = groups_at(*(cells.table[name].to_numpy() for name in ("x_um", "y_um"))), cells.kept
+        groups, kept = groups_at(*cells.centres), cells.kept
         if not kept.all():
             counts, groups, types = counts[kept], groups[kept], None if types is None else types[kept]
         replicates = judge.assess(counts, groups, _unassigned_by_group(cells), types=types)

@@ -46,7 +46,7 @@ def _taken(work: Workspace, cells: Segmentation) -> list[str]:
 def added_columns(work: Workspace, cells: Segmentation) -> dict[str, Any]:
     """The regions that the cells' centres lie in, and then the columns of their annotations."""
     found = {name: column for kept in work.annotations(cells) for name, column in kept.columns.items()}
-    x, y = (cells.table[name].to_numpy() for name in ("x_um", "y_um"))
+    x, y = cells.centres
     return region_columns(work, x, y, _taken(work, cells)) | found
 
 

@@ -168,8 +168,9 @@ def with_findings(data: "anndata.AnnData", method: CellMethod, found: Findings) 
     return out
 
 
-def annotation_name(cells: Segmentation, column: str) -> str:
-    return f"{cells.name[:50]}-{column}"
+def annotation_name(cells: str, column: str) -> str:
+    """The name that `run_cells` gives to a result about the segmentation named `cells`."""
+    return f"{cells[:50]}-{column}"
 
 
 def _builder(compute: Callable[[], Findings]) -> Callable[[Path, Path], dict[str, Any]]:
@@ -191,7 +192,7 @@ def annotate(
     work: Workspace, cells: Segmentation, column: str, origin: Origin, compute: Any, *, replace: bool, monitor: Monitor
 ) -> Annotation:
     """Keep the `Findings` that `compute()` gives, whose columns' names start with `column`."""
-    name = annotation_name(cells, column)
+    name = annotation_name(cells.name, column)
     others = (other.table for other in work.annotations(cells) if other.name != name)
     if column in cells.table.column_names or any(column in table for table in others):
         raise SitulabError(
@@ -233,7 +234,7 @@ def run_cells(
         files=(*method.file_stamps(), *([] if labels is None else [f"labels {zlib.crc32(labels.tobytes())}"])),
     )
     if method.on_genes:
-        title = annotation_name(owner, column)
+        title = annotation_name(owner.name, column)
         return work.produce(Table, title, origin, build=_builder(compute), replace=replace, monitor=monitor)
     kept = annotate(work, owner, column, origin, compute, replace=replace, monitor=monitor)
     if isinstance(method, Domains):

@@ -20,6 +20,10 @@ _MOST_PIXELS = 6_000_000
 _REACH = 3.5
 
 
+def outlines_name(classes: str) -> str:
+    return f"{classes[:90]}-regions"
+
+
 def outlines_of(work: Workspace, classes: Annotation) -> Regions | None:
     kept = work.results(Regions).values()
     return next((regions for regions in kept if regions.provenance.origin.parents.get("classes") == classes.id), None)
@@ -31,7 +35,7 @@ def outline_classes(work: Workspace, classes: Annotation, monitor: Monitor) -> R
         return found
     monitor.update("Outlining the domains")
     cells, codes = work.cells_under(classes), classes.table.iloc[:, 0].cat.codes.to_numpy(int)
-    xy = np.column_stack([cells.table["x_um"], cells.table["y_um"]])[codes >= 0]
+    xy = np.column_stack(cells.centres)[codes >= 0]
     gap = spacing(xy, np.zeros(len(xy), int))
     box = Box(*xy.min(axis=0), *xy.max(axis=0)).pad(_REACH * gap)
     grid = Grid.covering(box, max(gap / 2, (box.area / _MOST_PIXELS) ** 0.5))
@@ -43,4 +47,4 @@ def outline_classes(work: Workspace, classes: Annotation, monitor: Monitor) -> R
     )
     shapes = {name: shapely.multipolygons(pieces[labels == n]) for n, name in enumerate(classes.first_classes, 1)}
     origin = Origin(method=METHOD, parents={"classes": classes.id, "cells": cells.id})
-    return keep_regions(work, work.free_name(f"{classes.name[:90]}-regions"), shapes, origin, replace=False)
+    return keep_regions(work, work.free_name(outlines_name(classes.name)), shapes, origin, replace=False)

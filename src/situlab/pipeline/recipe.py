@@ -16,8 +16,9 @@ from situlab.model.errors import SitulabError, explain, reading
 from situlab.model.method import NO_PARENT, Method
 from situlab.model.results import GIVEN
 from situlab.model.source import OpenOptions, Record
+from situlab.pipeline.cells import annotation_name
 from situlab.pipeline.pieces import Pieces
-from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived, annotation_title
+from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
 from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.assign import Assign
@@ -141,7 +142,7 @@ def _parse_step(table: str, values: dict[str, Any], folder: Path) -> tuple[str, 
     name = "" if issubclass(kind, Derived) else str(values.pop("name", usual))
     if issubclass(kind, CellMethod) and "cells" in values:
         target = Target(str(values.pop("cells")), name)
-        name = annotation_title(*target)
+        name = annotation_name(*target)
     if not isinstance(whole := values.pop("ignore_exclusion", False), bool):
         raise SitulabError(f"ignore_exclusion is true or false, and not {whole!r}.")
     if unknown := values.keys() - kind.model_fields.keys():

@@ -14,13 +14,14 @@ from situlab.model.errors import Cancelled, SitulabError
 from situlab.model.method import Mapper, Method, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
-from situlab.pipeline.cells import run_cells
+from situlab.pipeline.cells import annotation_name, run_cells
+from situlab.pipeline.domain_regions import outlines_name
 from situlab.pipeline.judging import load_reference
 from situlab.pipeline.mapping import run_map, segmentation_named
 from situlab.pipeline.opening import open_section
 from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.recipe import TABLES, ClassEdits, Recipe, Target, default_recipe, table_of
-from situlab.pipeline.recipe_steps import Corrected, Derived, Drawn, annotation_title, maker_of, outlines_title
+from situlab.pipeline.recipe_steps import Corrected, Derived, Drawn, maker_of
 from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.quality.purity_map import PurityMap
@@ -48,8 +49,8 @@ class _Step:
 
     @property
     def makes(self) -> list[str]:
-        made = annotation_title(*self.target) if self.target else self.name
-        return [made, outlines_title(made)] if isinstance(self.method, Domains) else [made]
+        made = annotation_name(*self.target) if self.target else self.name
+        return [made, outlines_name(made)] if isinstance(self.method, Domains) else [made]
 
     @property
     def needs(self) -> list[str]:

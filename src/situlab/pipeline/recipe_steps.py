@@ -10,6 +10,7 @@ from pydantic import model_validator
 from situlab.model.method import Method, parameter
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
+from situlab.pipeline.cells import annotation_name
 from situlab.pipeline.corrections.editor import METHOD, Corrections, origin_of
 from situlab.pipeline.overlaps import average_map, find_overlaps
 from situlab.pipeline.pieces import Pieces
@@ -27,19 +28,9 @@ def shapes_as_text(regions: Regions) -> dict[str, str]:
     return {name: shapely.to_wkt(shape, rounding_precision=30) for name, shape in regions.first_parts.items()}
 
 
-def annotation_title(cells: str, column: str) -> str:
-    """The name that `run_cells` gives to a result."""
-    return f"{cells[:50]}-{column}"
-
-
-def outlines_title(domains: str) -> str:
-    """The name that `run_cells` gives to the regions of some domains."""
-    return f"{domains[:90]}-regions"
-
-
 def maker_of(cells: str, column: str) -> str:
     """The result that would give some cells a column."""
-    return annotation_title(cells, "transfer" if column == "transferred_type" else column)
+    return annotation_name(cells, "transfer" if column == "transferred_type" else column)
 
 
 class Drawn(Method):
@@ -175,7 +166,7 @@ class SketchMap(Derived):
 
     @property
     def result(self) -> str:
-        return annotation_title(self.cells, f"{self.sketch}_{self.what}" + f"_minus_{self.other}" * bool(self.other))
+        return annotation_name(self.cells, f"{self.sketch}_{self.what}" + f"_minus_{self.other}" * bool(self.other))
 
     def needs(self) -> list[str]:
         columns = filter(None, [self.sketch, self.other, self.label_key])

@@ -17,7 +17,8 @@ from situlab.model.monitor import Monitor
 from situlab.model.results import BY_HAND, GIVEN
 from situlab.pipeline import recipe_steps as steps
 from situlab.pipeline.cell_table import cell_regions, cell_table
-from situlab.pipeline.cells import classes_in
+from situlab.pipeline.cells import annotation_name, classes_in
+from situlab.pipeline.domain_regions import outlines_name
 from situlab.pipeline.judging import load_reference, nuclei_of
 from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.recipe import SECTION_FILES, ClassEdits, Recipe, Target
@@ -128,7 +129,7 @@ class _Tracer:
             self.add(self.results[origin.parents["classes"]])
             # What is excluded must be, whether or not the domains that it came from can be found again.
             if origin.parents["classes"] in self.names or not self.work.excluded(regions.name):
-                return steps.outlines_title(self._use(origin.parents["classes"]))
+                return outlines_name(self._use(origin.parents["classes"]))
             self.notes.append(f"“{regions.name}” is written as shapes, since its domains are left out.")
         kind = steps.Imported if origin.method == steps.Imported.name else steps.Drawn
         return self._step(regions, regions.name, kind(shapes=steps.shapes_as_text(regions)))
@@ -236,9 +237,9 @@ class _Tracer:
         if isinstance(result, Annotation):
             column = self._column_of(result, method.column)
         else:
-            stem = steps.annotation_title(cells, "")
+            stem = annotation_name(cells, "")
             column = result.name.removeprefix(stem) if result.name.startswith(stem) else method.column
-        name = self._step(result, steps.annotation_title(cells, column), method)
+        name = self._step(result, annotation_name(cells, column), method)
         self.targets[name] = Target(cells, column)
         return name
 

@@ -11,7 +11,7 @@ from napari.utils.colormaps import Colormap, CyclicLabelColormap
 from situlab.export.cell_columns import pixel_values
 from situlab.model.geometry import Grid
 from situlab.model.section import Image, Plane
-from situlab.numerics.label_raster import draw_labels, label_grid, sketch_labels
+from situlab.numerics.label_raster import DISCS_FROM_UM, draw_labels, label_grid, sketch_labels
 from situlab.numerics.palette import palette
 from situlab.plugin.colours import class_colormap
 from situlab.plugin.frame import placement, pyramid
@@ -44,7 +44,6 @@ ROLES = (
 )
 
 _STAIN_COLOURS = ("gray", "magenta", "yellow", "green", "cyan", "red", "blue")
-_DISCS_FROM_UM = 3.0
 _MOST_CLASSES = 255
 
 
@@ -129,7 +128,7 @@ def overlay_layers(work: Workspace) -> list[LayerData]:
 
 
 def _labels(cells: Segmentation, grid: Grid) -> np.ndarray:
-    return sketch_labels(cells, grid) if grid.pixel_um >= _DISCS_FROM_UM else draw_labels(cells, grid)
+    return sketch_labels(cells, grid) if grid.pixel_um >= DISCS_FROM_UM else draw_labels(cells, grid)
 
 
 def display_grid(work: Workspace) -> Grid:

@@ -1,5 +1,6 @@
 """A stored segmentation: a label for each transcript, a table of cells, and their outlines."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -64,11 +65,16 @@ class Segmentation(Result):
         return details["n_assigned"] / max(len(self.transcripts) - details.get("n_excluded", 0), 1)
 
     @property
+    def centres(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cells' x and y, in the section's µm."""
+        return self.table["x_um"].to_numpy(), self.table["y_um"].to_numpy()
+
+    @property
     def kept(self) -> np.ndarray:
         """Which cells have their centre outside the excluded regions."""
         if not self.exclusion:
             return np.ones(self.n_cells, bool)
-        return ~self.exclusion.contains(*(self.table[name].to_numpy() for name in ("x_um", "y_um")))
+        return ~self.exclusion.contains(*self.centres)
 
     @property
     def given(self) -> bool:
@@ -119,6 +125,11 @@ class Segmentation(Result):
     def outline_boxes(self) -> np.ndarray:
         """The (n, 4) boxes that hold the batches of outlines."""
         return np.array(self.provenance.details["outline_boxes"], float).reshape(-1, 4)
+
+    def ring_batches(self) -> Iterator[pa.RecordBatch]:
+        """Every ring once, as `outline_columns` has it. All the rings of a cell are in one batch."""
+        for number in range(len(self.outline_boxes)):
+            yield from read_batches(self.folder / "outlines.arrow", [number])
 
     def outlines(self, box: Box) -> Outlines:
         """The rings that reach into `box`."""

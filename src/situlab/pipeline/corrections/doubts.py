@@ -11,11 +11,10 @@ from situlab.model.monitor import Monitor
 from situlab.model.outlines import Outlines
 from situlab.numerics.label_raster import labels_under
 from situlab.pipeline.assessing import assessment_of
-from situlab.pipeline.corrections.keeping import outline_batches
 from situlab.pipeline.judging import nuclei_of
 from situlab.pipeline.mapping import segmentation_named, stored_map
 from situlab.pipeline.overlaps import average_map
-from situlab.store.segmentation import Segmentation
+from situlab.store.segmentation import Segmentation, outlines_of
 from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -74,7 +73,8 @@ def _incoherent(work: Workspace, cells: Segmentation, monitor: Monitor) -> Itera
 def _multinucleate(work: Workspace, cells: Segmentation, monitor: Monitor) -> Iterator[_Found]:
     if nuclei := nuclei_of(work):
         monitor.update("Counting each cell's nuclei")
-        x, y = np.vstack([np.zeros((0, 2)), *map(nucleus_centres, outline_batches(nuclei))]).T
+        centres = [nucleus_centres(outlines_of(rings)) for rings in nuclei.ring_batches()]
+        x, y = np.vstack([np.zeros((0, 2)), *centres]).T
         counts = np.bincount(labels_under(cells, x, y, monitor.check), minlength=cells.n_cells + 1)[1:]
         rows = _worst_first(counts > 1, counts)
         yield rows, [f"{counts[row]} nuclei" for row in rows]

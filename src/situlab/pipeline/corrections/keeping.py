@@ -11,16 +11,10 @@ import pyarrow as pa
 from situlab.model.monitor import Monitor
 from situlab.model.outlines import Outlines
 from situlab.pipeline.corrections.draft import Draft
-from situlab.store.files import BatchWriter, read_batches, write_table
-from situlab.store.segmentation import Segmentation, outline_columns, outlines_of
+from situlab.store.files import BatchWriter, write_table
+from situlab.store.segmentation import outline_columns, outlines_of
 
 _SQUARE_UM = 512
-
-
-def outline_batches(cells: Segmentation) -> Iterator[Outlines]:
-    """Every ring once. All the rings of a cell are in one batch."""
-    for number in range(len(cells.outline_boxes)):
-        yield outlines_of(read_batches(cells.folder / "outlines.arrow", [number])[0])
 
 
 def _write_labels(path: Path, draft: Draft, number: np.ndarray, untouched: np.ndarray, monitor: Monitor) -> None:
@@ -43,7 +37,7 @@ def _write_labels(path: Path, draft: Draft, number: np.ndarray, untouched: np.nd
 
 def _write_outlines(path: Path, draft: Draft, number: np.ndarray, untouched: np.ndarray) -> list[list[float]]:
     def batches() -> Iterator[Outlines]:
-        for rings in outline_batches(draft.parent):
+        for rings in map(outlines_of, draft.parent.ring_batches()):
             yield rings.relabel(rings.label * untouched[rings.label])
         squares = defaultdict(list)
         for cell in filter(None, draft.changed.values()):

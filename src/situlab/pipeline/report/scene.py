@@ -9,7 +9,7 @@ import numpy as np
 from situlab.export.tissue_plots import HALF_INCHES, UNCLASSED, TissuePlot
 from situlab.model.geometry import Box, Grid
 from situlab.model.monitor import Monitor
-from situlab.numerics.label_raster import draw_labels, sketch_labels
+from situlab.numerics.label_raster import DISCS_FROM_UM, draw_labels, sketch_labels
 from situlab.numerics.palette import value_scale
 from situlab.store.density import BINS_UM
 from situlab.store.segmentation import Segmentation
@@ -17,7 +17,6 @@ from situlab.store.workspace import Workspace
 
 _MOST_PIXELS = 1400
 _CELL_PIXELS = 920
-_DISCS_FROM_UM = 3.0
 
 
 def coarse_grid(box: Box, pixel_um: float) -> tuple[Grid, int]:
@@ -69,11 +68,11 @@ class Scene:
         if cells.id not in self._labels:
             box = self.work.section.bounds
             grid = Grid.covering(box, max(box.width, box.height / 1.4, 1) / _CELL_PIXELS)
-            if grid.pixel_um < _DISCS_FROM_UM:
+            if grid.pixel_um < DISCS_FROM_UM:
                 labels = draw_labels(cells, grid)
             else:
                 # A cell that is smaller than a pixel may cover no pixel's centre.
-                labels, (x, y) = sketch_labels(cells, grid), (cells.table[name].to_numpy() for name in ("x_um", "y_um"))
+                labels, (x, y) = sketch_labels(cells, grid), cells.centres
                 rows = np.flatnonzero(grid.box.pad(-1e-3 * grid.pixel_um).contains(x, y))
                 labels[grid.locate(x[rows], y[rows])] = rows + 1
             self._labels[cells.id] = labels, grid

@@ -131,7 +131,7 @@ def _region_part(scene: Scene, regions: Regions) -> Part:
         columns["Area (mm²)"] = [f"{area:,.3f}" if area >= 0.01 else f"{area:.2g}" for area in table["area_mm2"]]
     if work.segmentations and len(table) <= MOST_ROWS:
         cells = segmentation_named(work, None)
-        places = regions.at(cells.table["x_um"].to_numpy(), cells.table["y_um"].to_numpy())
+        places = regions.at(*cells.centres)
         columns["C" + cells_named(cells)[1:]] = [f"{n:,}" for n in np.bincount(places, minlength=len(table) + 1)[1:]]
     return Part(
         regions.name,

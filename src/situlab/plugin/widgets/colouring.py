@@ -4,10 +4,21 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCompleter, QLineEdit, QListWidget, QListWidgetItem
 
 from situlab.pipeline.cells import counts_of
+from situlab.plugin.runner import Runner
+from situlab.plugin.session import Session
 from situlab.plugin.widgets.controls import TIGHT_ROWS, Choice, form, swatch, tip
-from situlab.plugin.widgets.panel import Page, Panel
+from situlab.plugin.widgets.panel import Page, Panel, offer_cells
 
 _NOT_FOR_COLOURING = ("label", "cell_id", "nucleus", "x_um", "y_um", "x_given", "y_given", "sample_number")
+
+
+def paint_gene(session: Session, runner: Runner, gene: str) -> None:
+    """Count a gene in the cells that show, and fill them with it, unless others show by then."""
+    if cells := session.shown:
+        runner.start(
+            lambda monitor: counts_of(cells, gene, monitor),
+            lambda counts: session.paint(gene, counts) if cells is session.shown else None,
+        )
 
 
 class ColouringPage(Page):
@@ -34,21 +45,11 @@ class ColouringPage(Page):
         matches = [name for name in cells.genes if name.casefold() == typed.casefold()]
         self.status.say("" if matches else f"These cells have no gene {typed}.", problem=True)
         if matches:
-            gene = typed if typed in matches else matches[0]
-            self._counter.start(
-                lambda monitor: counts_of(cells, gene, monitor),
-                lambda counts: self.session.paint(gene, counts) if cells is self.session.shown else None,
-            )
+            paint_gene(self.session, self._counter, typed if typed in matches else matches[0])
 
     def _on_shown(self) -> None:
         session = self.session
-        self.cells.offer(
-            [
-                ("no cells", None),
-                *((name, name) for name in (session.work.segmentations if session.work else ())),
-            ]
-        )
-        self.cells.choose(session.shown.name if session.shown else None)
+        offer_cells(self.cells, session)
         columns = [] if session.table is None else [name for name in session.table if name not in _NOT_FOR_COLOURING]
         passing = [(session.painted, "")] if session.painted else []
         self.colouring.offer([("outlines only", None), *((name, name) for name in columns), *passing])

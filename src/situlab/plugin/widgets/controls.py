@@ -15,6 +15,7 @@ from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLineEdit,
+    QMessageBox,
     QPushButton,
     QSizePolicy,
     QStyle,
@@ -185,3 +186,18 @@ class Tabs(QTabWidget):
         return (
             max(page.heightForWidth(width - 8), page.minimumSizeHint().height()) + self.tabBar().sizeHint().height() + 8
         )
+
+
+def ask_where_to_save(parent: QWidget, title: str, usual: str, kind: str, endings: tuple[str, ...]) -> Path | None:
+    """A path with one of the endings, if there are any. If it exists, the user has agreed to replace it."""
+    patterns = " ".join(f"*{ending}" for ending in endings or [""])
+    if not (chosen := QFileDialog.getSaveFileName(parent, title, usual, f"{kind} ({patterns})")[0]):
+        return None
+    named = not endings or chosen.lower().endswith(endings)
+    path = Path(chosen if named else chosen + endings[0])
+    # The dialog has asked before replacing a file that it returns, but not a folder or a name that we lengthen.
+    if path.exists() and not (named and path.is_file()):
+        answer = QMessageBox.question(parent, title, tip(f"{path.name} exists. Replace it?"))
+        if answer != QMessageBox.StandardButton.Yes:
+            return None
+    return path

@@ -13,11 +13,12 @@ from situlab.cells.variable import VariableGenes
 from situlab.model.cells import CellMethod, Findings
 from situlab.model.errors import explain
 from situlab.pipeline.cell_table import column_kinds, gene_tables
-from situlab.pipeline.cells import annotation_name, counts_of, run_cells
+from situlab.pipeline.cells import annotation_name, run_cells
 from situlab.pipeline.domain_regions import outlines_of
 from situlab.pipeline.downstream import describe_agreement, imputation_of, impute_genes, score_agreement
 from situlab.pipeline.impute import Impute
 from situlab.pipeline.workflows import Workflows
+from situlab.plugin.widgets.colouring import paint_gene
 from situlab.plugin.widgets.controls import Choice, button, form, row, text_label, tip
 from situlab.plugin.widgets.panel import CellsPanel, Page
 from situlab.plugin.widgets.parameters import ParameterForm
@@ -116,7 +117,7 @@ class GenesPage(JobPage):
         work, cells, stem = self.session.work, self.session.shown, VariableGenes.column
         if not work or not cells:
             return stem
-        return work.free_name(annotation_name(cells, stem)).removeprefix(annotation_name(cells, ""))
+        return work.free_name(annotation_name(cells.name, stem)).removeprefix(annotation_name(cells.name, ""))
 
     def on_shown(self) -> None:
         work, cells = self.session.work, self.session.shown
@@ -137,11 +138,7 @@ class GenesPage(JobPage):
         self.table.selectRow(0)
 
     def paint(self, gene: str) -> None:
-        if cells := self.session.shown:
-            self._painter.start(
-                lambda monitor: counts_of(cells, gene, monitor),
-                lambda counts: self.session.paint(gene, counts) if cells is self.session.shown else None,
-            )
+        paint_gene(self.session, self._painter, gene)
 
     def _open_table(self) -> None:
         if self.kept:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox, QPlainTextEdit, QWidget
+from qtpy.QtWidgets import QApplication, QPlainTextEdit, QWidget
 
 from situlab.model.monitor import Monitor
 from situlab.pipeline.cell_table import column_kinds
@@ -19,7 +19,7 @@ from situlab.pipeline.exporting import (
 )
 from situlab.pipeline.region_choice import region_choices
 from situlab.pipeline.writers import Report, class_columns
-from situlab.plugin.widgets.controls import Choice, PathField, button, column, form, text_label, tip
+from situlab.plugin.widgets.controls import Choice, PathField, ask_where_to_save, button, column, form, text_label
 from situlab.plugin.widgets.panel import WorkPanel
 from situlab.plugin.widgets.report import ReportButton
 from situlab.store.results import Result
@@ -122,18 +122,10 @@ class ExportWidget(WorkPanel):
             self.status.say("There is nothing to export yet. Segment the section first.", problem=True)
             return
         kind = FORMATS[to]
-        patterns = " ".join(f"*{ending}" for ending in kind.endings or [""])
         stem = "-".join(filter(None, [work.source.name, name, region := self.region.currentData()]))
         usual = f"{stem}{kind.endings[0] if kind.endings else f'-{to}'}".replace("/", "_")
-        if not (chosen := QFileDialog.getSaveFileName(self, "Export", usual, f"{kind.title} ({patterns})")[0]):
+        if not (path := ask_where_to_save(self, "Export", usual, kind.title, kind.endings)):
             return
-        named = not kind.endings or chosen.lower().endswith(kind.endings)
-        path = Path(chosen if named else chosen + kind.endings[0])
-        # The dialog has asked before replacing a file that it returns, but not a folder or a name that we lengthen.
-        if path.exists() and not (named and path.is_file()):
-            answer = QMessageBox.question(self, "Export", tip(f"{path.name} exists. Replace it?"))
-            if answer != QMessageBox.StandardButton.Yes:
-                return
         given = {"ranger_version": self.ranger_version.currentData(), "id_map": self.id_map.text().strip() or None}
         options = {option: given[option] for option in kind.options}
         options |= {"column": self.cell_column.currentData(), "region": region, "overwrite": path.exists()}

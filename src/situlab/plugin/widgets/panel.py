@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
 from situlab.model.errors import Cancelled
 from situlab.model.monitor import Monitor, Progress
 from situlab.plugin.runner import Runner
-from situlab.plugin.session import session_of
+from situlab.plugin.session import Session, session_of
 from situlab.plugin.widgets.controls import (
     Choice,
     button,
@@ -143,6 +143,13 @@ class WorkPanel(Panel):
         self.body.setEnabled(bool(self.session.work))
 
 
+def offer_cells(choice: Choice, session: Session) -> None:
+    """List the segmentations, and choose the one that shows."""
+    names = session.work.segmentations if session.work else ()
+    choice.offer([("no cells", None), *((name, name) for name in names)])
+    choice.choose(session.shown.name if session.shown else None)
+
+
 class CellsPanel(WorkPanel):
     """A widget that works on the cells that are showing."""
 
@@ -159,10 +166,8 @@ class CellsPanel(WorkPanel):
         self.on_shown()
 
     def on_shown(self) -> None:
-        work, shown = self.session.work, self.session.shown
-        self.cells.offer([("no cells", None), *((name, name) for name in (work.segmentations if work else ()))])
-        self.cells.choose(shown.name if shown else None)
-        self._no_cells.setVisible(bool(work and not shown))
+        offer_cells(self.cells, self.session)
+        self._no_cells.setVisible(bool(self.session.work and not self.session.shown))
 
     def annotations(self) -> list[Annotation]:
         work, shown = self.session.work, self.session.shown

@@ -16,6 +16,7 @@ from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.regions import add_regions, import_regions
 from situlab.plugin import layers
 from situlab.plugin.frame import UNITS, shape_outlines
+from situlab.plugin.region_layers import line_width
 from situlab.plugin.widgets.controls import (
     TIGHT_ROWS,
     Choice,
@@ -132,7 +133,7 @@ class RegionsPage(Page):
         viewer = self.session.viewer
         if not (drawing := layers.ours(viewer, "drawing")):
             style = {"name": "drawing", "ndim": 2, "face_color": "#ffffff20", "edge_color": "yellow", "units": UNITS}
-            style |= {"edge_width": 2 / viewer.scene.camera.zoom}
+            style |= {"edge_width": line_width(viewer.scene.camera.zoom)}
             drawing = [layers.add(viewer, layers.LayerData(None, style | layers.tag("drawing"), "shapes"))]
         viewer.layers.selection.active = drawing[0]
         drawing[0].editable, drawing[0].mode = True, "add_polygon"

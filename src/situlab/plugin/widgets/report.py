@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from qtpy.QtWidgets import QFileDialog, QMessageBox, QPushButton
+from qtpy.QtWidgets import QPushButton
 
 from situlab.model.monitor import Monitor
-from situlab.plugin.widgets.controls import tip
+from situlab.plugin.widgets.controls import ask_where_to_save, tip
 from situlab.plugin.widgets.panel import Panel
 
 
@@ -23,15 +23,9 @@ class ReportButton(QPushButton):
         if not (work := self._session.work):
             return
         usual = f"{work.source.name}-report.html".replace("/", "_")
-        if not (chosen := QFileDialog.getSaveFileName(self, "Report", usual, "Web page (*.html)")[0]):
+        if not (path := ask_where_to_save(self, "Report", usual, "Web page", (".html",))):
             return
-        named = chosen.lower().endswith(".html")
-        path = Path(chosen if named else f"{chosen}.html")
-        # The dialog has asked before replacing a file that it returns, but not one whose name we lengthen.
-        if (overwrite := path.exists()) and not named:
-            answer = QMessageBox.question(self, "Report", tip(f"{path.name} exists. Replace it?"))
-            if answer != QMessageBox.StandardButton.Yes:
-                return
+        overwrite = path.exists()
 
         def write(monitor: Monitor) -> Path:
             from situlab.pipeline.report.page import write_report
