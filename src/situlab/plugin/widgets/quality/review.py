@@ -14,7 +14,7 @@ from situlab.pipeline.corrections.doubts import NO_TRANSCRIPTS, doubtful_cells
 from situlab.pipeline.corrections.editor import Corrections, count_edits, unfinished_corrections
 from situlab.plugin.frame import look_at
 from situlab.plugin.widgets.controls import Choice, button, column, row, text_label, tip
-from situlab.plugin.widgets.panel import Page, Panel
+from situlab.plugin.widgets.panel import Page, Panel, offer_cells
 from situlab.plugin.widgets.quality.editing import EditingLayers
 from situlab.plugin.widgets.quality.stepper import Stepper
 from situlab.store.segmentation import Segmentation
@@ -104,8 +104,7 @@ class ReviewPage(Page):
 
     def _on_shown(self) -> None:
         work, shown = self.session.work, self.session.shown
-        self.cells.offer([("no cells", None), *((name, name) for name in (work.segmentations if work else ()))])
-        self.cells.choose(shown.name if shown else None)
+        offer_cells(self.cells, self.session)
         if self.corrections is None or self.corrections.parent is not shown:
             self.editing.close()
             self.corrections = self.editing.draft = None
