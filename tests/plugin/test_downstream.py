@@ -40,6 +40,7 @@ def test_domains_show_as_labels_and_polygons_and_are_scored_against_drawn_region
     edges = np.linspace(x0, x1, 4)
     bench.viewer.layers["drawing"].add_rectangles([[[y0, a], [y1, b]] for a, b in pairwise(edges)])
     press(bench, regions.keep_button)
+    assert [page.against.itemText(n) for n in range(page.against.count())].count("drawn") == 1
     page.against.choose("drawn")
     press(bench, page.score_button)
     scores = situlab.score_agreement(bench.session.work, "domain", "drawn")

@@ -163,7 +163,7 @@ class DomainsPage(JobPage):
             kinds, own = column_kinds(work, cells), outlines_of(work, kept)
             names = [name for name in kinds if kinds[name] == "O" and name not in ("cell_id", kept.table.columns[0])]
             names += [name for name, regions in work.results(Regions).items() if regions is not own]
-        self.against.offer((name, name) for name in names)
+        self.against.offer((name, name) for name in dict.fromkeys(names))
         self._scoring.setVisible(bool(names))
 
     def finish(self, kept: Annotation) -> None:
