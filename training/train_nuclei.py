@@ -1,126 +1,141 @@
-"""Train the nucleus detector on simulated stains. No real image is used.
-
-    python training/train_nuclei.py src/situlab/segment/nuclei.npz
-
-It needs PyTorch, which situlab itself does not. `situlab.segment.network` runs the same layers in numba.
-"""
+"""Train the nucleus detector on real and simulated stains. `training/README.md` has the commands."""
 
 import argparse
+from pathlib import Path
+from typing import NamedTuple
 
+import cv2
 import numpy as np
+import tifffile
 import torch
-from scipy import ndimage
-from stains import SIDE, degrade, simulate_stain
-from torch import nn
+from augment import degrade, directions_to_centres, random_view, warp_image, warp_labels
+from nuclear_stains import simulate_stain
+from pancreas import CROPS, read_crop
 from torch.nn import functional
+from unet import UNet, export, tensors, train
 
-WIDTHS = (8, 24, 40, 56)
-CROP, BATCH, POOL = 80, 8, 400
+from situlab.segment.nuclei import DIAMETER_PX
+from situlab.segment.stain import compress, range_of
 
-
-def convolution(n_in, n_out, size=3):
-    return nn.Sequential(nn.Conv2d(n_in, n_out, size, padding=size // 2, bias=False), nn.BatchNorm2d(n_out), nn.ReLU())
-
-
-class Network(nn.Module):
-    """A small U-Net, whose outputs are the log odds of a nucleus and the direction (y, x) to its centre."""
-
-    def __init__(self):
-        super().__init__()
-        steps = list(zip((1, *WIDTHS), WIDTHS, strict=False))
-        self.down = nn.ModuleList(nn.Sequential(convolution(a, b), convolution(b, b)) for a, b in steps)
-        self.narrow = nn.ModuleList(convolution(b, a, 1) for a, b in steps[1:])
-        self.up = nn.ModuleList(convolution(a, a) for a, _ in steps[1:])
-        self.head = nn.Conv2d(WIDTHS[0], 3, 3, padding=1)
-
-    def forward(self, x):
-        skips = []
-        for level, block in enumerate(self.down):
-            skips.append(x := block(functional.max_pool2d(x, 2) if level else x))
-        for level in reversed(range(len(self.up))):
-            x = self.up[level](skips[level] + functional.interpolate(self.narrow[level](x), scale_factor=2))
-        return self.head(x)
-
-    def save(self, path):
-        """Write each convolution with its batch normalisation folded in."""
-        layers = {f"down{i}{j}": block[j] for i, block in enumerate(self.down) for j in range(2)}
-        layers |= {f"{name}{i}": layer for name in ("narrow", "up") for i, layer in enumerate(getattr(self, name))}
-        arrays = {"head": (self.head.weight, self.head.bias)}
-        for name, (conv, norm, _) in layers.items():
-            scale = norm.weight / torch.sqrt(norm.running_var + norm.eps)
-            arrays[name] = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-        named = {
-            f"{n}.{part}": t for n, pair in arrays.items() for part, t in zip(("weight", "bias"), pair, strict=True)
-        }
-        np.savez_compressed(
-            path, **{name: t.detach().contiguous().numpy().astype(np.float16) for name, t in named.items()}
-        )
+SIDE = 112
+BATCH = 8
+N_SIMULATED = 250
+# How often each source is drawn from.
+SHARES = {"organs": 0.32, "dsb2018": 0.16, "pancreas": 0.32, "simulated": 0.2}
 
 
-def example(rng):
-    image, labels = simulate_stain(rng)
-    centres = np.zeros((labels.max() + 1, 2))
-    present = np.unique(labels)[1:]
-    if len(present):
-        centres[present] = ndimage.center_of_mass(labels > 0, labels, present)
-    offset = np.moveaxis(centres[labels], -1, 0) - np.indices(labels.shape)
-    direction = offset / np.maximum(np.hypot(*offset), 1.5) * (labels > 0)
-    # Where two nuclei meet, the direction matters most.
-    meeting = ndimage.maximum_filter(labels, 5) > ndimage.minimum_filter(np.where(labels > 0, labels, 10**6), 5)
-    return (
-        image,
-        np.stack([labels > 0, *direction, 1 + meeting]).astype(np.float32),
-        np.quantile(image, [0.02, 0.98]),
-    )
+class Picture(NamedTuple):
+    """A stain scaled from 0 to 1, its labels with -1 for unknown, and the (x, y) of places that show nuclei."""
+
+    stain: np.ndarray
+    labels: np.ndarray
+    diameter_px: float
+    places: np.ndarray
 
 
-def crop(rng, pool):
-    image, target, (low, high) = pool[rng.integers(len(pool))]
-    top, left = rng.integers(0, SIDE - CROP + 1, 2)
-    window = np.s_[..., top : top + CROP, left : left + CROP]
-    image, target = degrade(rng, image[window]), target[window].copy()
-    # The same transform as `situlab.segment.nuclei`, with the errors that a whole slide's range brings.
-    image = (image - low * rng.random()) / (max(high, 0.5) * rng.lognormal(0, 0.45))
-    image = np.log(image.clip(0) + 0.1) + 1
-    for axis in (0, 1):
-        if rng.random() < 0.5:
-            image, target = np.flip(image, axis), np.flip(target, axis + 1)
-            target[axis + 1] *= -1
-    if rng.random() < 0.5:
-        image, target = image.T, target[[0, 2, 1, 3]].transpose(0, 2, 1)
-    return image[None], target
+def typical_diameter(labels):
+    areas = np.unique(labels[labels > 0], return_counts=True)[1]
+    return 2 * np.sqrt(np.median(areas) / np.pi) if len(areas) else DIAMETER_PX
+
+
+def picture(stain, labels):
+    places = np.argwhere(labels[::3, ::3] > 0)[:, ::-1] * 3
+    places = np.vstack([places, np.array(labels.shape[::-1]) / 2])
+    return Picture(stain.astype(np.float32), labels.astype(np.float32), typical_diameter(labels), places)
+
+
+def read_labelled(path):
+    """A labelled image, made smaller if its nuclei have many more pixels than the network will see."""
+    stain = tifffile.imread(path, key=0).astype(np.float32)
+    labels = tifffile.imread(path, key=1).astype(np.float32)
+    zoom = 1.4 * DIAMETER_PX / typical_diameter(labels)
+    if zoom < 1:
+        stain = cv2.resize(stain, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+        labels = cv2.resize(labels, stain.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return picture(range_of([cv2.resize(stain, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)]).scale(stain), labels)
+
+
+def read_pancreas(folder):
+    """The bright parts of the true cells. Stain that is far from any of those may be a nucleus or not."""
+    crop = read_crop(folder)
+    unexplained = (crop.stain > 0.2) & (cv2.dilate(crop.nuclei, np.ones((5, 5))) == 0)
+    return picture(crop.stain, np.where(unexplained, -1, crop.nuclei))
+
+
+def simulated(rng):
+    stain, labels = simulate_stain(rng)
+    dark, bright = np.quantile(stain, [0.02, 0.98])
+    return picture((stain - dark) / max(bright - dark, 0.5), labels)
+
+
+def example(rng, source):
+    """The stain and labels of one random view, and at half their resolution the directions to centres."""
+    diameter_px = np.clip(DIAMETER_PX * rng.lognormal(0, 0.2 if rng.random() < 0.75 else 0.55), 6, 34)
+    zoom = diameter_px / source.diameter_px
+    size = np.array(source.stain.shape[::-1])
+    inset = np.minimum(SIDE / 2 / zoom, size / 2)
+    centre = source.places[rng.integers(len(source.places))] + rng.normal(0, SIDE / 4 / zoom, 2)
+    if rng.random() < 0.2:  # It must also learn to find nothing where there is nothing.
+        centre = rng.uniform(0, size)
+    view = random_view(rng, centre.clip(inset, size - inset), zoom, SIDE)
+    stain = warp_image(source.stain, view, SIDE)
+    labels = warp_labels(source.labels, view, SIDE)
+    if rng.random() < 0.04:
+        stain, labels = 0 * stain, 0 * labels
+    stain = (degrade(rng, stain) if rng.random() < 0.6 else stain) * rng.lognormal(0.05, 0.45)
+    directions = directions_to_centres(labels).reshape(2, SIDE // 2, 2, SIDE // 2, 2).mean(axis=(2, 4))
+    # Small nuclei count as much as large ones, though they have fewer pixels.
+    areas = np.bincount(labels.clip(0).ravel()).clip(30)
+    weights = np.where(labels > 0, np.sqrt(DIAMETER_PX**2 / areas[labels.clip(0)]), labels == 0)
+    return compress(stain)[None].astype(np.float32), labels, directions, weights.astype(np.float32)
+
+
+def losses(outputs, labels, directions, weights):
+    """The errors in which pixels are in a nucleus, and in the way to its centre."""
+    inside = (labels > 0).float()
+    odds = functional.pixel_shuffle(outputs[:, :4], 2)[:, 0]
+    presence = functional.binary_cross_entropy_with_logits(odds, inside, weights)
+    misdirection = ((outputs[:, 4:] - directions) ** 2).sum(1) * functional.avg_pool2d(weights * inside, 2)
+    return torch.stack([presence, 3 * misdirection.mean()])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output")
-    parser.add_argument("--steps", type=int, default=14_000)
+    parser.add_argument("data", type=Path, help="The folder that holds nuclei/ and pancreas/.")
+    parser.add_argument("output", type=Path, help="The ONNX file. Torch's own weights go beside it, as .pt.")
+    parser.add_argument("--crops", nargs="+", default=CROPS)
+    parser.add_argument("--leave-out", nargs="+", default=[], help="Organs not to train on.")
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--start", type=Path, help="A .pt file to go on from.")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    rng = np.random.default_rng(0)
-    torch.manual_seed(0)
+    rng = np.random.default_rng(arguments.seed)
+    torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
-    network = Network().to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=arguments.steps, pct_start=0.05)
-    pool, losses = [example(rng) for _ in range(40)], []
-    for step in range(1, arguments.steps + 1):
-        if step % 8 == 0:
-            pool = [*pool[-POOL:], example(rng)]
-        images, target = (
-            torch.tensor(np.stack(part), dtype=torch.float32)
-            for part in zip(*(crop(rng, pool) for _ in range(BATCH)), strict=True)
-        )
-        output = network(images.to(memory_format=torch.channels_last))
-        misdirection = ((output[:, 1:] - target[:, 1:3]) ** 2).sum(1) * target[:, 3] * (0.1 + target[:, 0])
-        loss = functional.binary_cross_entropy_with_logits(output[:, 0], target[:, 0]) + 2 * misdirection.mean()
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        schedule.step()
-        losses.append(loss.item())
-        if step % 250 == 0 or step == arguments.steps:
-            print(f"step {step}: loss {np.mean(losses[-250:]):.4f}", flush=True)
-            network.save(arguments.output)
+    organs = sorted((arguments.data / "nuclei/organs").glob("*.tif"))
+    sources = {
+        "organs": [read_labelled(path) for path in organs if not any(n in path.name for n in arguments.leave_out)],
+        "dsb2018": [read_labelled(path) for path in sorted((arguments.data / "nuclei/dsb2018").glob("*.tif"))],
+        "pancreas": [read_pancreas(arguments.data / "pancreas" / name) for name in arguments.crops],
+        "simulated": [simulated(rng) for _ in range(N_SIMULATED)],
+    }
+    pictures, chances = [], []
+    for name, some in sources.items():
+        # An image that shows more nuclei is drawn more often.
+        weights = np.sqrt([len(np.unique(one.labels)) for one in some])
+        pictures += some
+        chances += list(SHARES[name] * weights / weights.sum())
+
+    def next_batch():
+        batch = tensors([example(rng, pictures[i]) for i in rng.choice(len(pictures), BATCH, p=chances)])
+        return batch[:1], batch[1:]
+
+    network = UNet(n_stains=1, n_planes=0, n_outputs=6, widths=(32, 48, 64), down=(1, 2, 4), up=(1, 1))
+    if arguments.start:
+        network.load_state_dict(torch.load(arguments.start))
+    train(network, next_batch, losses, arguments.steps)
+    torch.save(network.state_dict(), arguments.output.with_suffix(".pt"))
+    export(network, {"stains": next_batch()[0][0]}, arguments.output)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
 
-from situlab.engine.tiles import sample_boxes
+from situlab.engine.tiles import sample_boxes, tissue_boxes, tissue_origin
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Box
 from situlab.model.method import Segmenter, TileMethod
 from situlab.model.monitor import Monitor
+from situlab.model.results import Origin
 from situlab.model.section import Section, Transcripts
 from situlab.model.window import Patch, Window
 from situlab.store.segmentation import Segmentation
@@ -49,7 +50,7 @@ def without_excluded(patch: Patch, transcripts: Transcripts, section: Section) -
 class Plan(Generic[M]):
     """A fitted method. A parent is a stored segmentation, or a plan that is computed just where needed.
 
-    `id` is equal for plans that give equal results.
+    `id` is equal for plans that give equal results. `origin` is the landmark of a method that follows the tissue.
     """
 
     section: Section
@@ -57,6 +58,7 @@ class Plan(Generic[M]):
     parents: Mapping[str, "Segmentation | Plan[Segmenter]"]
     model: Any
     id: Hashable
+    origin: tuple[float, float] = (0.0, 0.0)
 
     def window(self, core: Box, monitor: Monitor) -> Window:
         box = core.pad(self.method.margin_um(self.model))
@@ -66,14 +68,30 @@ class Plan(Generic[M]):
             for name, parent in self.parents.items()
         }
         parents = {name: without_excluded(patch, transcripts, self.section) for name, patch in parents.items()}
-        return Window(self.section, core, box, transcripts, parents, monitor.check)
+        made_by = {name: _origin_of(parent) for name, parent in self.parents.items()}
+        return Window(self.section, core, box, transcripts, parents, monitor.check, made_by=made_by)
+
+    def framed(self, window: Window) -> Window:
+        """A window as the method is to get it."""
+        return window.measured_from(*self.origin) if self.method.follows_tissue else window
+
+
+def _origin_of(parent: Segmentation | Plan[Segmenter]) -> Origin:
+    if isinstance(parent, Plan):
+        return Origin(method=parent.method.name, parameters=parent.method.model_dump(mode="json"))
+    return parent.provenance.origin
+
+
+def segment_window(plan: Plan[Segmenter], window: Window) -> Patch:
+    """The cells of one of a plan's windows, in the section's own µm."""
+    return plan.method.apply(plan.framed(window), plan.model).moved(*plan.origin)
 
 
 def segment_box(plan: Plan[Segmenter], box: Box, monitor: Monitor) -> tuple[Transcripts, Patch]:
     """The transcripts within `box` and the cells that reach into it, computed with the method's margin."""
     window = plan.window(box, monitor)
     points = window.transcripts
-    patch = without_excluded(plan.method.apply(window, plan.model), points, plan.section).crop(box, points)
+    patch = without_excluded(segment_window(plan, window), points, plan.section).crop(box, points)
     return points.take(box.contains(points.x, points.y)), patch
 
 
@@ -97,15 +115,17 @@ def fit_plan(
         given and given.digest,
         tuple((name, parent.id) for name, parent in parents.items()),
     )
-    unfitted = Plan(section, method, parents, None, (context, method))
+    origin = tissue_origin(section) if method.follows_tissue else (0.0, 0.0)
+    unfitted = Plan(section, method, parents, None, (context, method), origin)
 
     def windows() -> Iterator[Window]:
         found = False
-        for box in sample_boxes(section):
+        for box in tissue_boxes(section) if method.follows_tissue else sample_boxes(section):
             monitor.update(f"Fitting {method.name}")
             if not section.exclusion or method.reads_image or len(section.read(box)):
                 found = True
-                yield replace(remembering(unfitted.window(box, monitor), section_id), given=given)
+                window = unfitted.framed(unfitted.window(box, monitor))
+                yield replace(remembering(window, section_id), given=given)
         if section.exclusion and not found:
             raise SitulabError("Too little of the section is left to learn from. Exclude less of it.")
 

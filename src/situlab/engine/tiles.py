@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from situlab.model.draws import draws
 from situlab.model.geometry import BLOCK_UM, Box, blocks_in
 from situlab.model.section import Section
 
@@ -57,10 +58,26 @@ def sample_boxes(section: Section) -> list[Box]:
         if not kept.any():
             kept = np.array([not exclusion.covers(Box(x, y, x + BLOCK_UM, y + BLOCK_UM)) for x, y in blocks * BLOCK_UM])
         blocks, weights = blocks[kept], weights[kept]
-    mixed = ((blocks[:, 0] << 32) + blocks[:, 1] + 1).astype(np.uint64)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        mixed *= np.uint64(multiplier)
-        mixed ^= mixed >> np.uint64(31)
     # Sorting exponential draws over weights samples without replacement.
-    order = np.argsort(-np.log((mixed + 1.0) / 2.0**64) / weights, kind="stable")
+    order = np.argsort(-np.log(draws((blocks[:, 0] << 32) + blocks[:, 1])) / weights, kind="stable")
     return [Box(x, y, x + BLOCK_UM, y + BLOCK_UM) for x, y in (blocks[order] * BLOCK_UM).tolist()]
+
+
+def tissue_origin(section: Section) -> tuple[float, float]:
+    """A place that moves with the tissue: its first landmark, if it has transcripts."""
+    landmarks = section.transcripts.landmarks
+    return (float(landmarks[0, 0]), float(landmarks[0, 1])) if len(landmarks) else (0.0, 0.0)
+
+
+def tissue_boxes(section: Section) -> list[Box]:
+    """Like `sample_boxes`, but on a lattice through `tissue_origin`, and in the order of the landmarks in them."""
+    landmarks = section.transcripts.landmarks
+    if section.exclusion:
+        landmarks = landmarks[~section.exclusion.contains(*landmarks.T)]
+    if not len(landmarks):
+        return sample_boxes(section)
+    # The first landmark lies in the middle of its square.
+    corner = np.array(tissue_origin(section)) - BLOCK_UM / 2
+    squares = (landmarks - corner) // BLOCK_UM
+    first_seen = np.sort(np.unique(squares, axis=0, return_index=True)[1])
+    return [Box(x, y, x + BLOCK_UM, y + BLOCK_UM) for x, y in (corner + squares[first_seen] * BLOCK_UM).tolist()]

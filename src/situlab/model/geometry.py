@@ -33,6 +33,9 @@ class Box(NamedTuple):
     def pad(self, margin_um: float) -> "Box":
         return Box(self.x0 - margin_um, self.y0 - margin_um, self.x1 + margin_um, self.y1 + margin_um)
 
+    def moved(self, dx: float, dy: float) -> "Box":
+        return Box(self.x0 + dx, self.y0 + dy, self.x1 + dx, self.y1 + dy)
+
     def clip(self, other: "Box") -> "Box":
         """The shared part, whose area is 0 if there is none."""
         x0, y0 = max(self.x0, other.x0), max(self.y0, other.y0)
@@ -176,6 +179,12 @@ class Grid:
         """The row and column under each point, which may lie off the grid."""
         row, column = (np.floor(v / np.float64(self.pixel_um)).astype(np.int64) for v in (y, x))
         return row - self.row, column - self.column
+
+    def places(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's row and column with their fractions, as float32. The first pixel reaches from 0 to 1."""
+        rows = y / np.float64(self.pixel_um) - self.row
+        columns = x / np.float64(self.pixel_um) - self.column
+        return rows.astype(np.float32), columns.astype(np.float32)
 
     def sample(self, raster: np.ndarray, x: np.ndarray, y: np.ndarray, outside: float = 0) -> np.ndarray:
         """The value of `raster` under each point."""

@@ -112,6 +112,9 @@ class TileMethod(Method):
     fit_uses: ClassVar[tuple[str, ...]] = ()
     #: Whether one tile takes minutes on a CPU and uses all its cores, so that any run needs a forecast.
     heavy: ClassVar[bool] = False
+    #: Whether its windows are laid out and measured from a landmark in the tissue, so that the result is the same
+    #: wherever the section's origin lies.
+    follows_tissue: ClassVar[bool] = False
 
     @abstractmethod
     def margin_um(self, model: Any) -> float:

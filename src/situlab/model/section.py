@@ -110,6 +110,10 @@ class TranscriptIndex(Protocol):
     @property
     def has_z(self) -> bool: ...
 
+    @property
+    def landmarks(self) -> np.ndarray:
+        """The (x, y) of a few thousand transcripts, drawn by their ids alone and in a fixed random order."""
+
     def read(self, box: Box) -> Transcripts: ...
 
     def excluded(self, reason: str) -> Iterator[tuple[np.ndarray, ...]]:

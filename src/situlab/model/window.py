@@ -1,13 +1,14 @@
 """What a method is given for one box, and what it gives back."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from situlab.model.geometry import Box
+from situlab.model.geometry import Affine, Box
 from situlab.model.outlines import Outlines
+from situlab.model.results import Origin
 from situlab.model.section import Section, Transcripts
 
 if TYPE_CHECKING:
@@ -81,6 +82,9 @@ class Patch:
         columns = {name: values[cells] for name, values in self.columns.items()}
         return Patch(number[self.labels], self.keys[cells], outlines, self.confidence, columns)
 
+    def moved(self, dx: float, dy: float) -> "Patch":
+        return replace(self, outlines=self.outlines.moved(Affine(x0=dx, y0=dy)))
+
     def crop(self, box: Box, transcripts: Transcripts) -> "Patch":
         """The transcripts within `box`, and the cells that reach into it, with their whole outlines."""
         inside = box.contains(transcripts.x, transcripts.y)
@@ -111,6 +115,9 @@ class Window:
 
     `given` is what a fit has from outside the section, such as a reference. `memo(key, compute)` returns
     `compute()`, a tuple of arrays, which fits and previews keep for the next call with this key and box.
+
+    `origin` is the place in the section from which the window's boxes, transcripts and outlines are measured.
+    `made_by` says how each of `parents` was made.
     """
 
     section: Section
@@ -121,3 +128,23 @@ class Window:
     check: Callable[[], None]
     given: Any = None
     memo: Callable[[Hashable, Callable[[], Any]], Any] = lambda _key, compute: compute()
+    origin: tuple[float, float] = (0.0, 0.0)
+    made_by: dict[str, Origin] = field(default_factory=dict)
+
+    @property
+    def image_box(self) -> Box:
+        """Where the image lies, or with no image the window's own box."""
+        image = self.section.image
+        return image.grid.box.moved(-self.origin[0], -self.origin[1]) if image else self.box
+
+    def measured_from(self, x: float, y: float) -> "Window":
+        """The same window, with its origin at another place."""
+        points = self.transcripts
+        return replace(
+            self,
+            core=self.core.moved(-x, -y),
+            box=self.box.moved(-x, -y),
+            transcripts=replace(points, x=points.x - np.float32(x), y=points.y - np.float32(y)),
+            parents={name: patch.moved(-x, -y) for name, patch in self.parents.items()},
+            origin=(x, y),
+        )

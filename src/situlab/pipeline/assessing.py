@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
@@ -12,7 +13,7 @@ from situlab.numerics.cell_types import LEAST_TRANSCRIPTS, UNTYPED, copositives,
 from situlab.pipeline.judging import Standards
 from situlab.quality import purity
 from situlab.quality.coexpression import coexpression_purity
-from situlab.quality.judge import N_GROUPS, Replicates, groups_at
+from situlab.quality.judge import N_GROUPS, Judge, Replicates, groups_at
 from situlab.quality.purity_map import Typing
 from situlab.store.files import gather, write_table
 from situlab.store.results import Annotation, Result
@@ -50,6 +51,42 @@ def _unassigned_by_group(cells: Segmentation) -> np.ndarray:
     return total
 
 
+def has_nucleus(cells: Segmentation, nuclei: Segmentation | None) -> np.ndarray | None:
+    """Which cells have a nucleus, if that can be told.
+
+    The method's own word counts first. Otherwise a cell has one if it holds a third of a nucleus's transcripts, or if
+    a nucleus with no transcripts lies within its radius.
+    """
+    if "has_nucleus" in cells.table.column_names:
+        return cells.table["has_nucleus"].to_numpy().astype(bool)
+    if nuclei is None or cells.given or not cells.n_cells:
+        return None
+    shared = sparse.csr_array((cells.n_cells + 1, nuclei.n_cells + 1))
+    for run in cells.transcripts.runs():
+        cell, nucleus = (gather(some.label_batches(run), "label", np.uint32) for some in (cells, nuclei))
+        nuclear = nucleus > 0
+        shared += sparse.csr_array((np.ones(nuclear.sum()), (cell[nuclear], nucleus[nuclear])), shared.shape)
+    pairs = shared.tocoo()
+    sizes = nuclei.table["n_transcripts"].to_numpy()
+    found = np.zeros(cells.n_cells + 1, bool)
+    found[pairs.row[3 * pairs.data >= sizes[pairs.col - 1]]] = True
+    if (sizes == 0).any():
+        from scipy.spatial import KDTree
+
+        distance, _ = KDTree(nuclei.positions[sizes == 0]).query(cells.positions)
+        found[1:] |= np.pi * distance**2 < cells.table["area_um2"].to_numpy()
+    return found[1:]
+
+
+def _judge_nucleated(
+    judge: Judge, counts: sparse.csr_matrix, groups: np.ndarray, unassigned: np.ndarray, nucleated: np.ndarray
+) -> Replicates:
+    """The scores if the transcripts of cells without a nucleus were in no cell."""
+    sizes = np.asarray(counts.sum(axis=1)).ravel()
+    loose = unassigned + np.bincount(groups[~nucleated], sizes[~nucleated], N_GROUPS)
+    return judge.assess(counts[nucleated], groups[nucleated], loose)
+
+
 def assess(cells: Segmentation, standards: Standards) -> Annotation:
     """Type and score a segmentation's cells, unless that has been done against the same standards."""
     reference = standards.reference
@@ -74,17 +111,28 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
         groups, kept = groups_at(*cells.centres), cells.kept
         if not kept.all():
             counts, groups, types = counts[kept], groups[kept], None if types is None else types[kept]
-        replicates = judge.assess(counts, groups, _unassigned_by_group(cells), types=types)
+        unassigned = _unassigned_by_group(cells)
+        replicates = judge.assess(counts, groups, unassigned, types=types)
+        nucleated = has_nucleus(cells, standards.nuclei)
+        share_without, for_verdict = np.nan, replicates
+        if nucleated is not None and nucleated[kept].any():
+            share_without = 1 - nucleated[kept].mean()
+        if share_without > 0:
+            assert nucleated is not None
+            for_verdict = _judge_nucleated(judge, counts, groups, unassigned, nucleated[kept])
+            for_verdict["n_cells"] = replicates["n_cells"]
         ncp = np.nan
         if reference and reference.together is not None:
             ncp = coexpression_purity(copositives(counts, reference.genes[reference.paired]), reference.together)[0]
         figures = {
+            "without_nucleus": share_without,
             "nmp_chance": judge.chance,
             "ncp": ncp,
             "n_exclusive_pairs": judge.pairs.n_pairs if judge.pairs else 0,
         }
         return {
             "replicates": {name: values.tolist() for name, values in replicates.items()},
+            "for_verdict": {name: values.tolist() for name, values in for_verdict.items()},
             "figures": figures | size_summary(cells.table["n_transcripts"].to_numpy()[kept], columns["n_genes"][kept]),
             "lacking": lacking,
             "negative_rule": purity.RULE if reference else "learned from the nuclei",
@@ -92,7 +140,7 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
 
     # The nuclei are named by id but not as a parent, so that replacing them does not delete every score at once.
     against = {"reference": reference and reference.digest, "nuclei": standards.nuclei and standards.nuclei.id}
-    origin = Origin(method=_METHOD, parameters=against, parents={"cells": cells.id})
+    origin = Origin(method=_METHOD, parameters=against | {"counts_nuclei": True}, parents={"cells": cells.id})
     return derive(
         standards.work, Annotation, f"{cells.name[:80]}-types", origin, build=build, monitor=standards.monitor
     )
@@ -103,9 +151,12 @@ def assessment_of(work: Workspace, cells: Segmentation) -> Annotation | None:
     return next((a for a in work.annotations(cells) if a.provenance.origin.method == _METHOD and a.current), None)
 
 
-def replicates_of(assessment: Annotation) -> Replicates:
+def replicates_of(assessment: Annotation, *, for_verdict: bool = False) -> Replicates:
+    """The scores and their draws. For the verdict, cells without a nucleus count as unassigned transcripts."""
+    details = assessment.provenance.details
+    stored = (for_verdict and details.get("for_verdict")) or details["replicates"]
     # JSON has stored NaN as null, which numpy turns back.
-    return {name: np.array(values, float) for name, values in assessment.provenance.details["replicates"].items()}
+    return {name: np.array(values, float) for name, values in stored.items()}
 
 
 def typing_of(assessment: Annotation) -> Typing | None:

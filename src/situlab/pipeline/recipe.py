@@ -17,6 +17,7 @@ from situlab.model.method import NO_PARENT, Method
 from situlab.model.results import GIVEN
 from situlab.model.source import OpenOptions, Record
 from situlab.pipeline.cells import annotation_name
+from situlab.pipeline.parents import MASKS, has_seeds
 from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
@@ -128,8 +129,7 @@ def default_recipe(work: Workspace) -> Recipe:
     """
     if any(cells.given for cells in work.segmentations.values()) and not len(work.transcripts):
         return Recipe({Cluster.column: Cluster()})
-    has_nuclei = work.source.image or {VENDOR_NUCLEI, "nuclei"} & work.segmentations.keys()
-    return Recipe({Assign.name: Assign() if has_nuclei else Assign(nuclei=NO_PARENT), Cluster.column: Cluster()})
+    return Recipe({Assign.name: Assign() if has_seeds(work) else Assign(nuclei=NO_PARENT), Cluster.column: Cluster()})
 
 
 def _parse_step(table: str, values: dict[str, Any], folder: Path) -> tuple[str, Method, Target | None, bool]:
@@ -213,7 +213,8 @@ def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
     def add(name: str, method: Method) -> None:
         for role in method.parent_roles():
             parent = getattr(method, role)
-            if parent is None and VENDOR_NUCLEI not in work.segmentations and "nuclei" in work.segmentations:
+            detected = VENDOR_NUCLEI not in work.segmentations and "nuclei" in work.segmentations
+            if parent is None and role != MASKS and detected:
                 parent = "nuclei"
             if parent not in (None, NO_PARENT):
                 add_stored(work.get(parent, Segmentation))

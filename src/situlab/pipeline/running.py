@@ -9,15 +9,14 @@ from situlab.engine.schedule import Compute
 from situlab.engine.segmenting import write_segmentation
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Box
-from situlab.model.method import NO_PARENT, Mapper, Segmenter, TileMethod
+from situlab.model.method import Mapper, Segmenter, TileMethod
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.model.section import Transcripts
 from situlab.model.window import Patch
 from situlab.pipeline.mapping import plan_map
+from situlab.pipeline.parents import choose_parents
 from situlab.pipeline.registration import check_registration
-from situlab.pipeline.vendor import VENDOR_NUCLEI
-from situlab.segment.nuclei import Nuclei
 from situlab.store.results import Regions
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -37,32 +36,6 @@ def _check_input(work: Workspace, method: TileMethod) -> None:
     check_registration(work)
 
 
-def _choose_parents(work: Workspace, method: TileMethod) -> dict[str, Segmentation | Nuclei]:
-    """Each parent that a method has: a stored segmentation, or the nuclei that are still to be detected."""
-    parents: dict[str, Segmentation | Nuclei] = {}
-    for role in method.parent_roles():
-        name = getattr(method, role)
-        if name == NO_PARENT:
-            continue
-        stored = work.segmentations
-        if name is not None:
-            parents[role] = work.get(name, Segmentation)
-        elif found := stored.get(VENDOR_NUCLEI) or stored.get(Nuclei.name):
-            parents[role] = found
-        elif work.source.image:
-            parents[role] = Nuclei()
-        else:
-            raise SitulabError(
-                f"`{method.name}` needs nuclei, and this section has neither the vendor's nor an image to find "
-                f"them in. Open it with its image (--image), or run `assign` without nuclei (--nuclei {NO_PARENT})."
-            )
-        if isinstance(used := parents[role], Segmentation) and used.provenance.origin.excluded and not used.current:
-            raise SitulabError(
-                f"{used.name!r} was made with other regions excluded, and may lack cells. Run it again first."
-            )
-    return parents
-
-
 def _regions_for(work: Workspace, method: TileMethod) -> Regions | None:
     """The regions that a method's fit is given, if it names some."""
     name = next((getattr(method, p.name) for p in method.parameters() if p.role == "regions"), None)
@@ -74,7 +47,7 @@ def plan_method(work: Workspace, method: M, monitor: Monitor) -> Plan[M]:
     _check_input(work, method)
     parents: dict[str, Segmentation | Plan[Any]] = {
         role: plan_method(work, parent, monitor) if isinstance(parent, TileMethod) else parent
-        for role, parent in _choose_parents(work, method).items()
+        for role, parent in choose_parents(work, method).items()
     }
     given = _regions_for(work, method)
     return fit_plan(work.section, method, parents, section_id=work.scope, monitor=monitor, given=given)
@@ -104,7 +77,7 @@ def run_method(
     name = method.name if name is None else name
     _check_input(work, method)
     parents = {}
-    for role, parent in _choose_parents(work, method).items():
+    for role, parent in choose_parents(work, method).items():
         if isinstance(parent, TileMethod):
             work.check_name(name, Origin(method=method.name), replace=replace)
             parent = run_method(work, parent, compute=compute, monitor=monitor)

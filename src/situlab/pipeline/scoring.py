@@ -48,7 +48,7 @@ def latest_scores(work: Workspace) -> "pd.DataFrame":
 
     rows = {}
     for name, cells in work.segmentations.items():
-        row = dict.fromkeys(("n_cells", "assigned_fraction", "nmp_scaled", "exclusivity"), math.nan)
+        row = dict.fromkeys(("n_cells", "assigned_fraction", "nmp_scaled", "exclusivity", "without_nucleus"), math.nan)
         row |= {
             "n_cells": int(cells.kept.sum()),
             "assigned_fraction": cells.assigned_fraction if cells.current else math.nan,
@@ -70,7 +70,7 @@ def main_score(scores: "pd.DataFrame") -> str:
 def verdict(work: Workspace) -> str:
     """In a sentence, which of the scored segmentations to use."""
     assessed = {name: assessment_of(work, cells) for name, cells in work.segmentations.items()}
-    replicates = {name: replicates_of(assessment) for name, assessment in assessed.items() if assessment}
+    replicates = {name: replicates_of(found, for_verdict=True) for name, found in assessed.items() if found}
     if not replicates:
         stale = any(kept.provenance.origin.method == "types" for kept in work.results(Annotation).values())
         return "The excluded regions have changed. Score again." if stale else "Nothing has been scored yet."
@@ -87,7 +87,9 @@ def format_scores(scores: "pd.DataFrame") -> list[list[str]]:
         "Assigned": ("assigned_fraction", ".0%"),
         "NMP": ("nmp_scaled", ".2f"),
         "Exclusivity": ("exclusivity", ".2f"),
+        "No nucleus": ("without_nucleus", ".0%"),
     }
+    scores = scores.reindex(columns=[key for key, _ in columns.values()])
     rows = [
         [str(name), *("–" if math.isnan(row[key]) else format(row[key], style) for key, style in columns.values())]
         for name, row in scores.iterrows()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from situlab.engine.plan import Plan, without_excluded
+from situlab.engine.plan import Plan, segment_window, without_excluded
 from situlab.engine.schedule import Compute
 from situlab.engine.tiles import sample_boxes
 from situlab.model.errors import SitulabError
@@ -124,7 +124,7 @@ def _count_region(
     """The whole counts and the groups of the cells centred in a box, and the groups of its unassigned transcripts."""
     if isinstance(cells, Plan):
         window = cells.window(box if cells.method.margin_um(cells.model) else box.pad(_CELL_REACH_UM), monitor)
-        points, patch = window.transcripts, cells.method.apply(window, cells.model)
+        points, patch = window.transcripts, segment_window(cells, window)
     else:
         points = work.section.read(box.pad(_CELL_REACH_UM))
         patch = cells.patch(box.pad(_CELL_REACH_UM), points)

@@ -35,8 +35,9 @@ from situlab.store.results import Annotation
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
+VENDOR = "vendor"
 VENDOR_NUCLEI = "vendor-nuclei"
-_NAMES: dict[Part, str] = {"cells": "vendor", "nuclei": VENDOR_NUCLEI}
+_NAMES: dict[Part, str] = {"cells": VENDOR, "nuclei": VENDOR_NUCLEI}
 # The columns that scoring gives to every segmentation.
 _SCORED = ("n_genes", "cell_type", "type_correlation", "purity", "n_misplaced")
 

@@ -5,12 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from situlab.model.errors import MissingAnswer, SitulabError, reading
 from situlab.model.source import OpenOptions, Source
 from situlab.readers.images import TiffFacts, describe_tiff, is_tiff, join_channels
 from situlab.readers.overlays import alignment_beside, describe_overlay
-from situlab.readers.table import describe_table
+from situlab.readers.table import describe_table, read_header
+from situlab.readers.xenium_cells import read_columns
 
+FORMAT = "Xenium"
 MANIFEST = "experiment.xenium"
 
 _TABLE_ENDINGS = (".parquet", ".csv.gz", ".csv")
@@ -71,6 +76,21 @@ def run_facts(folder: Path) -> list[str]:
     return [str(manifest[key]) for key in ("region_name", "analysis_sw_version", "panel_name") if manifest.get(key)]
 
 
+def stained_cells(folder: Path) -> pa.Array | bool | None:
+    """The ids of the cells that were drawn from stains; or else whether all were; or None if the bundle does not say."""
+    path = _find_table(folder, "cells")
+    if path and {"cell_id", "segmentation_method"} <= set(read_header(path)[0]):
+        with reading(path, "a table of cells"):
+            table = read_columns(path, {"cell_id": pa.string(), "segmentation_method": pa.string()})
+            # "Segmented by boundary stain (…)" and "… by interior stain (…)", against "… by nucleus expansion of …".
+            stained = pc.match_substring(table["segmentation_method"].cast(pa.string()), "stain", ignore_case=True)
+            return table["cell_id"].filter(stained).cast(pa.string()).combine_chunks()
+    manifest = _read_manifest(folder)
+    if isinstance(share := manifest.get("segmented_cell_stain_frac"), int | float):
+        return share >= 0.5
+    return True if manifest.get("segmentation_stain") else None
+
+
 def describe_bundle(folder: Path, options: OpenOptions) -> Source:
     """Describe a bundle. Any of its files may be missing, as long as transcripts or an image remain."""
     manifest = _read_manifest(folder)
@@ -109,7 +129,7 @@ def describe_bundle(folder: Path, options: OpenOptions) -> Source:
     return Source(
         name=folder.name,
         path=folder,
-        format="Xenium",
+        format=FORMAT,
         options=options,
         table=describe_table(table_path, options.columns)[0] if table_path else None,
         image=join_channels(images, pixel_um) if images and pixel_um else None,

@@ -6,42 +6,61 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from situlab.model.draws import scramble
 from situlab.model.geometry import Grid
 from situlab.model.method import NO_PARENT, Segmenter, parameter
+from situlab.model.outlines import Outlines
 from situlab.model.window import Patch, Window
-from situlab.numerics.shapes import majority_outlines
+from situlab.numerics.raster import fill_outlines
+from situlab.numerics.smooth_outlines import smooth_outlines
 from situlab.segment.mixture.learning import SCALE_RANGE_UM, learn_tissue
-from situlab.segment.mixture.priors import membrane_bonus, membrane_ridges
+from situlab.segment.mixture.priors import Prior
 from situlab.segment.mixture.scene import Scene
 from situlab.segment.mixture.state import TUNING, Tissue
-from situlab.segment.stain import StainRange, fit_range, read_stain
+from situlab.segment.territory.drawing import Rules, Territories, draw_territories
+from situlab.segment.territory.sight import Sight, bin_counts, fit_sight, look
 
 # The fit takes a twentieth of the section within these bounds, and more if that holds few nuclei.
 _SAMPLE_TRANSCRIPTS = (150_000, 600_000)
 _SAMPLE_NUCLEI = 600
 _MOST_SAMPLED = 3_000_000
 _MOST_WINDOWS = 200
-_MEMBRANE_PIXEL_UM = 0.5
+_BIN_UM = 8.0
+# From this trust on, every nucleus is one cell.
+_FULL_TRUST = 0.9
+# How far a cell reaches beyond its territory, in cell radii.
+_TERRITORY_HALO = 0.2
+# With no seeds, cells are founded this many times, and their shapes take this many rounds to settle.
+_UNSEEDED_BIRTHS = 4
+_UNSEEDED_ROUNDS = 6
 # Above every key that a parent can have.
-_FIRST_FOUNDED_KEY = 2**60
+_FIRST_MASK_KEY = 2**59
+_FIRST_TRANSCRIPT_KEY = 2**60
+#: How the line of a report starts that names the evidence.
+USED = "Cells were drawn from"
 
 
 class Fitted(NamedTuple):
+    """`sight` is None if there are neither nuclei nor masks. `used` names the evidence, for the report."""
+
     tissue: Tissue
-    membrane: StainRange | None
+    sight: Sight | None
+    used: list[str]
 
 
 class Assign(Segmenter):
-    """Give each transcript to a cell, or to the background, from its position and its gene.
+    """Find whole cells, and give each transcript to one of them or to the background.
 
-    As in Baysor, the section is a mixture of cells and background, with nuclei as a prior. Each cell has a
-    shape, a depth and an expression profile, and borrows from cell types that are learned from the section
-    itself. A cell with no nucleus is added where transcripts show one. Each transcript gets a confidence.
+    A neural network, trained on real tissue, draws each cell's territory from the stains, from where the
+    transcripts lie and from how their genes change. Cells that the vendor drew from stains take the place of its own.
+    A mixture model, as in Baysor, then weighs each transcript's gene and depth against the cells around it and the
+    local background. Cell types are learned from the section itself. Each transcript gets a confidence.
     """
 
     name: ClassVar[str] = "assign"
     title: ClassVar[str] = "Assign transcripts"
-    fit_uses: ClassVar[tuple[str, ...]] = ("scale_um", "use_z", "membrane", "seed")
+    follows_tissue: ClassVar[bool] = True
+    fit_uses: ClassVar[tuple[str, ...]] = ("scale_um", "use_z", "membrane", "interior", "seed")
 
     nuclei: str | None = parameter(
         None,
@@ -53,7 +72,8 @@ class Assign(Segmenter):
     prior_confidence: float = parameter(
         0.7,
         "Trust in nuclei",
-        "How firmly a transcript over a nucleus belongs to that cell. At 1 it always does.",
+        f"How firmly a transcript over a nucleus belongs to that cell. From {_FULL_TRUST} no nucleus is split or joined "
+        "to another, and at 1 each keeps all its transcripts.",
         ge=0,
         le=1,
     )
@@ -82,95 +102,187 @@ class Assign(Segmenter):
         le=10_000,
         advanced=True,
     )
-    membrane: str = parameter(
-        NO_PARENT,
-        "Membrane stain",
-        "A channel whose bright lines cells should not cross.",
+    membrane: str | None = parameter(
+        None,
+        "Boundary stain",
+        "A channel that shows the cells' membranes. By default any whose name says so, such as "
+        f"ATP1A1/CD45/E-Cadherin or Cellbound1. With `{NO_PARENT}`, no such stain is used.",
         role="channel",
         advanced=True,
     )
-    masks: str = parameter(
-        NO_PARENT,
-        "Cell masks",
-        "Whole cells from another method, which are trusted as much as the nuclei.",
+    interior: str | None = parameter(
+        None,
+        "Interior stain",
+        "A channel that shows the cells' cytoplasm. By default any whose name says so, such as 18S, "
+        f"AlphaSMA/Vimentin or PolyT. With `{NO_PARENT}`, no such stain is used.",
+        role="channel",
+        advanced=True,
+    )
+    masks: str | None = parameter(
+        None,
+        "Whole cells",
+        "Whole cells to start from and improve. By default the vendor's, as far as it drew them from stains. "
+        f"With `{NO_PARENT}`, all are found anew.",
         role="segmentation",
         advanced=True,
     )
     use_z: bool = parameter(True, "Use z", "Use the transcripts' depth, if the data have it.", advanced=True)
-    seed: int = parameter(
-        0, "Seed", "Chooses the first cell types and the trial cells.", ge=0, le=2**31 - 1, advanced=True
-    )
+    seed: int = parameter(0, "Seed", "Chooses the first cell types.", ge=0, le=2**31 - 1, advanced=True)
 
     def margin_um(self, model: Any) -> float:
-        return 0 if model is None else max(6 * model.tissue.scale_um, 24)
+        if model is None:
+            return 0
+        return max(6 * model.tissue.scale_um, 24, model.sight.margin_um if model.sight else 0)
 
-    def _scene(self, window: Window) -> Scene:
-        nuclei = window.parents.get("nuclei") or Patch.empty(len(window.transcripts))
-        has_z = self.use_z and window.section.transcripts.has_z
-        return Scene(
-            window.box,
-            window.transcripts,
-            nuclei,
-            has_z=has_z,
-            seed=self.seed,
-            tuning=TUNING,
-            check=window.check,
-        )
+    def _scene(self, window: Window, seeds: Patch) -> Scene:
+        return Scene(window, seeds, has_z=self.use_z and window.section.transcripts.has_z, tuning=TUNING)
 
     def fit(self, windows: Iterable[Window]) -> Fitted:
-        sample, n_transcripts, n_nuclei = [], 0, 0
-        for window in windows:
-            sample.append(window)
-            n_transcripts += len(window.transcripts)
-            n_nuclei += window.parents["nuclei"].n_cells if "nuclei" in window.parents else _SAMPLE_NUCLEI
-            wanted = np.clip(window.section.transcripts.block_sizes.sum() // 20, *_SAMPLE_TRANSCRIPTS)
-            enough = n_transcripts >= (wanted if n_nuclei >= _SAMPLE_NUCLEI else _MOST_SAMPLED)
-            if enough or len(sample) == _MOST_WINDOWS:
-                break
-        membrane = None if self.membrane == NO_PARENT else fit_range(sample, self.membrane)
-        n_genes = len(sample[0].section.transcripts.genes)
-        scenes = [self._scene(window) for window in sample]
-        return Fitted(learn_tissue(scenes, n_genes, scale_um=self.scale_um, seed=self.seed), membrane)
+        sample = _sample(windows)
+        scenes = [self._scene(window, _seeds(window)) for window in sample]
+        binned = [bin_counts(window, _BIN_UM) for window in sample]
+        tissue = learn_tissue(scenes, binned, scale_um=self.scale_um, seed=self.seed)
+        sight = None
+        if sample[0].parents:
+            sight = fit_sight(sample, scale_um=self.scale_um, membrane=self.membrane, interior=self.interior)
+        return Fitted(tissue, sight, _evidence(sample[0], tissue, sight))
 
     def report(self, model: Fitted) -> list[str]:
         tissue = model.tissue
-        background = float(tissue.background @ tissue.profiles.frequency)
         return [
+            f"{USED} {', '.join(model.used)}.",
             f"Typical whole cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts.",
-            f"Background: {background:.3f} per µm².",
+            f"Background: {tissue.background:.3f} per µm² on average.",
         ]
+
+    def _least_added(self, tissue: Tissue) -> float:
+        return self.min_transcripts or max(5, tissue.cell_size / 10)
+
+    def _territories(self, window: Window, tissue: Tissue, sight: Sight) -> Territories:
+        revised = sight.detected and self.prior_confidence < _FULL_TRUST
+        rules = Rules(
+            split_nuclei=revised,
+            join_nuclei=revised,
+            least_transcripts=self._least_added(tissue) if self.add_cells else np.inf,
+            background=tissue.background,
+        )
+        return draw_territories(window, look(window, sight, show_nuclei=not revised), rules)
+
+    def _mix(self, window: Window, tissue: Tissue, territories: Territories | None) -> Scene:
+        """Run the mixture, from the territories or else from nothing."""
+        if territories is None:
+            scene = self._scene(window, Patch.empty(len(window.transcripts)))
+            scene.start(tissue, prior_confidence=0)
+            scene.settle(tissue, 1)
+            for _ in range(_UNSEEDED_BIRTHS):
+                scene.found_cells(tissue)
+                scene.settle(tissue, 2)
+            scene.fit_level(tissue)
+            scene.settle(tissue, _UNSEEDED_ROUNDS, free=True)
+            return scene
+        prior = Prior.of(window, territories)
+        tissue = tissue._replace(halo_um=_TERRITORY_HALO * tissue.scale_um)
+        scene = self._scene(window, prior.seeds(window))
+        scene.start(tissue, prior_confidence=self.prior_confidence, prior=prior)
+        scene.settle(tissue, 1)
+        scene.fit_level(tissue)
+        scene.drop_hopeless_pairs()
+        scene.settle(tissue, TUNING.n_rigid)
+        # The network finds cells that lie side by side. Those that lie over or under others show only in depth.
+        for _ in range(TUNING.n_births if self.add_cells and tissue.depth_um else 0):
+            scene.found_cells(tissue)
+        scene.settle(tissue, TUNING.n_free, free=True)
+        return scene
 
     def apply(self, window: Window, model: Fitted) -> Patch:
         points, tissue, nuclei = window.transcripts, model.tissue, window.parents.get("nuclei")
         if not len(points):
             return replace(Patch.empty(0), confidence=np.zeros(0, np.float32))
-        scene = self._scene(window)
-        if model.membrane:
-            grid = Grid.covering(window.box, _MEMBRANE_PIXEL_UM)
-            ridges = membrane_ridges(
-                model.membrane.scale(read_stain(window.section, self.membrane, grid)), grid.pixel_um
-            )
-            scene.outside_evidence = lambda pairs, cells: membrane_bonus(pairs, cells, ridges, grid)
-        masks = window.parents["masks"].labels if "masks" in window.parents else None
-        scene.start(tissue, prior_confidence=self.prior_confidence, masks=masks)
-        scene.settle(tissue, TUNING.n_rigid)
-        for _ in range((self.add_cells * TUNING.n_births) if nuclei else TUNING.n_births + 2):
-            scene.found_cells(tissue)
-        scene.drop_hopeless_pairs()
-        scene.settle(tissue, TUNING.n_free, free=True)
-
+        territories = self._territories(window, tissue, model.sight) if model.sight else None
+        scene = self._mix(window, tissue, territories)
         labels, confidence = scene.verdict(self.min_confidence)
-        if nuclei and self.prior_confidence == 1:
-            labels, confidence = np.where(
-                nuclei.labels > 0, (nuclei.labels, np.ones_like(confidence)), (labels, confidence)
-            )
-            labels = labels.astype(np.int32)
-        founders = scene.order[scene.cells["founder"][scene.n_nuclei :]]
-        keys = np.append(nuclei.keys if nuclei else np.zeros(0, np.int64), _FIRST_FOUNDED_KEY + points.row[founders])
-        has_nucleus = np.arange(len(keys)) < scene.n_nuclei
-        patch = replace(Patch.empty(0), labels=labels, keys=keys, columns={"has_nucleus": has_nucleus})
-        least = self.min_transcripts or max(5, tissue.cell_size / 10)
-        patch = patch.keep(patch.sizes() >= np.where(has_nucleus, 1, least))
-        confidence = np.where((labels > 0) & (patch.labels == 0), 1 - confidence, confidence)
-        outlines = majority_outlines(points.x, points.y, patch.labels, box=window.box)
-        return replace(patch, outlines=outlines, confidence=confidence)
+        if nuclei and territories and self.prior_confidence == 1:
+            held = territories.of_nucleus[nuclei.labels]
+            labels = np.where(held > 0, held, labels)
+            confidence = np.where(held > 0, 1, confidence)
+
+        founders = scene.order[scene.cells["founder"][scene.n_seeds :]]
+        keys = _FIRST_TRANSCRIPT_KEY + 2 * points.row[founders]
+        has_nucleus = np.zeros(len(keys), bool)
+        least = np.full(len(keys), self._least_added(tissue))
+        if territories:
+            keys = np.append(_territory_keys(window, territories), keys)
+            has_nucleus = np.append(territories.has_nucleus, has_nucleus)
+            least = np.append(np.ones(scene.n_seeds), least)
+        kept = (np.bincount(labels, minlength=len(keys) + 1)[1:] >= least) & (keys > 0)
+        outlines = _outlines(window, labels, np.append(False, kept), territories, tissue)
+        patch = Patch(labels, keys, outlines, columns={"has_nucleus": has_nucleus})
+        # A cell that lies wholly under others has no outline.
+        patch = patch.keep(np.isin(np.arange(1, len(keys) + 1), outlines.label))
+        return replace(patch, confidence=np.where((labels > 0) & (patch.labels == 0), 1 - confidence, confidence))
+
+
+def _seeds(window: Window) -> Patch:
+    """The cells that a fit learns from: the nuclei, or else the masks."""
+    return window.parents.get("nuclei") or window.parents.get("masks") or Patch.empty(len(window.transcripts))
+
+
+def _sample(windows: Iterable[Window]) -> list[Window]:
+    sample, n_transcripts, n_seeds = [], 0, 0
+    for window in windows:
+        if not len(window.transcripts):
+            continue
+        sample.append(window)
+        n_transcripts += len(window.transcripts)
+        n_seeds += _seeds(window).n_cells if window.parents else _SAMPLE_NUCLEI
+        wanted = np.clip(window.section.transcripts.block_sizes.sum() // 20, *_SAMPLE_TRANSCRIPTS)
+        if n_transcripts >= (wanted if n_seeds >= _SAMPLE_NUCLEI else _MOST_SAMPLED) or len(sample) == _MOST_WINDOWS:
+            break
+    return sample
+
+
+def _evidence(window: Window, tissue: Tissue, sight: Sight | None) -> list[str]:
+    """What the cells are drawn from, in words."""
+    used = []
+    for role, things in (("masks", "whole cells"), ("nuclei", "nuclei")):
+        if maker := window.made_by.get(role):
+            used.append(f"the vendor's {things}" if maker.method == "vendor" else f"{things} found by `{maker.method}`")
+    if sight:
+        for kind, stains in (("nuclear", sight.nuclear), ("boundary", sight.boundary), ("interior", sight.interior)):
+            used += [f"the {kind} stain {channel}" for channel in stains]
+    return [*used, "transcripts with their depth" if tissue.depth_um else "transcripts"]
+
+
+def _territory_keys(window: Window, territories: Territories) -> np.ndarray:
+    """A key for each territory on which tiles agree: its mask's, its first nucleus's, or one of its transcripts'."""
+    points = window.transcripts
+    keys = np.zeros(len(territories.has_nucleus) + 1, np.int64)
+    # Tiles that differ a little about a territory's edge most likely still share the transcript that draws lowest.
+    under = territories.grid.sample(territories.labels, points.x, points.y)
+    draw = scramble(points.id)
+    lowest = np.full(len(keys), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(lowest, under, draw)
+    chosen = draw == lowest[under]
+    keys[under[chosen]] = _FIRST_TRANSCRIPT_KEY + 2 * points.row[chosen] + 1
+    for role, cell_of, first in (("nuclei", territories.of_nucleus, 0), ("masks", territories.of_mask, _FIRST_MASK_KEY)):
+        if parent := window.parents.get(role):
+            cells, first_of_cell = np.unique(cell_of[1:], return_index=True)
+            keys[cells] = first + parent.keys[first_of_cell]
+    return keys[1:]
+
+
+def _outlines(
+    window: Window, labels: np.ndarray, kept: np.ndarray, territories: Territories | None, tissue: Tissue
+) -> Outlines:
+    """The outlines of the cells that are kept, which is a mask from 0."""
+    points = window.transcripts
+    grid = territories.grid if territories else Grid.covering(window.box, min(tissue.scale_um / 5, 2))
+    fine = Grid.covering(grid.box, grid.pixel_um / 2)
+    drawn = np.zeros(grid.shape, np.int32)
+    held = np.zeros(fine.shape, np.int32)
+    if territories:
+        drawn = territories.labels * kept[territories.labels]
+    if territories and (nuclei := window.parents.get("nuclei")):
+        cell_of = territories.of_nucleus * territories.whole * kept[territories.of_nucleus]
+        held = cell_of[fill_outlines(nuclei.outlines, fine)]
+    return smooth_outlines(points.x, points.y, labels * kept[labels], grid, territories=drawn, nuclei=held)

@@ -140,7 +140,7 @@ class ClusterMap(Segmenter):
 
     def _dapi(self, window: Window) -> tuple[np.ndarray, Grid]:
         grid = Grid.covering(window.box, _DAPI_SPACING_UM)
-        return ndimage.gaussian_filter(read_stain(window.section, None, grid), self.dapi_blur_um / grid.pixel_um), grid
+        return ndimage.gaussian_filter(read_stain(window, None, grid), self.dapi_blur_um / grid.pixel_um), grid
 
     def _points(self, window: Window, dapi: float | None) -> _Points:
         points, n_genes = window.transcripts, len(window.section.transcripts.genes)

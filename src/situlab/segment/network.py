@@ -1,85 +1,63 @@
-"""The nucleus detector's small U-Net, run in numba.
-
-Its weights, in `nuclei.npz`, come from `training/train_nuclei.py`, which uses simulated stains alone.
-"""
+"""Running the U-Nets that ship with situlab. The scripts in `training/` make them."""
 
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
+from itertools import pairwise, product
+from typing import Any
 
-import numba
 import numpy as np
 
-#: The image's sides must be multiples of this, and an output pixel depends on those within `REACH`.
-STRIDE = 8
-REACH = 46
-_DEPTH = 4
+from situlab.model.geometry import Box, Grid
+
+#: The folder of the networks' files.
+WEIGHTS = files("situlab.segment") / "weights"
+#: An output pixel depends on those within this many output pixels.
+REACH = 32
+# The networks pool squares of this side.
+_STRIDE = 4
+# Larger images are run in pieces, which bounds the memory and the wait for a cancel.
+_PIECE = 560
 
 
 @cache
-def _weights() -> dict[str, np.ndarray]:
-    with files("situlab.segment").joinpath("nuclei.npz").open("rb") as file, np.load(file) as arrays:
-        return {name: arrays[name].astype(np.float32) for name in arrays.files}
+def _session(name: str) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    # Tiles already run side by side.
+    options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False
+    model = (WEIGHTS / f"{name}.onnx").read_bytes()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _convolve(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, floor: float) -> np.ndarray:
-    """A 1 × 1 or 3 × 3 convolution of rows × channels × columns, which have a border of zeros and keep it."""
-    height, n_in, width = x.shape
-    out = np.zeros((height, len(bias), width), np.float32)
-    total = np.empty(width - 2, np.float32)
-    for row in range(1, height - 1):
-        for o in range(len(bias)):
-            total[:] = bias[o]
-            for i in range(n_in):
-                above, here, below, w = x[row - 1, i], x[row, i], x[row + 1, i], weight[o, i]
-                if len(w) == 1:
-                    w11 = w[0, 0]
-                    for c in range(width - 2):
-                        total[c] += w11 * here[c + 1]
-                    continue
-                w00, w01, w02, w10, w11, w12 = w[0, 0], w[0, 1], w[0, 2], w[1, 0], w[1, 1], w[1, 2]
-                w20, w21, w22 = w[2, 0], w[2, 1], w[2, 2]
-                for c in range(width - 2):
-                    total[c] += (
-                        (w00 * above[c] + w01 * above[c + 1] + w02 * above[c + 2])
-                        + (w10 * here[c] + w11 * here[c + 1] + w12 * here[c + 2])
-                        + (w20 * below[c] + w21 * below[c + 1] + w22 * below[c + 2])
-                    )
-            line = out[row, o]
-            for c in range(width - 2):
-                line[c + 1] = max(total[c], np.float32(floor))
-    return out
+def output_grid(box: Box, pixel_um: float) -> Grid:
+    """A grid over `box` on which every window pools the same pixels together, and so gets the same answer."""
+    return Grid.covering(Grid.covering(box, _STRIDE * pixel_um).box, pixel_um)
 
 
-def _corners(x: np.ndarray) -> list[np.ndarray]:
-    """The four pixels of each 2 × 2 block, as views."""
-    return [x[1 + i : -1 : 2, :, 1 + j : -1 : 2] for i, j in np.ndindex(2, 2)]
+def _pieces(length: int) -> list[tuple[int, int]]:
+    n_pieces = -(-length // _PIECE)
+    cuts = [length // _STRIDE * i // n_pieces * _STRIDE for i in range(n_pieces + 1)]
+    return list(pairwise(cuts))
 
 
-def _bordered(x: np.ndarray) -> np.ndarray:
-    return np.pad(x, ((1, 1), (0, 0), (1, 1)))
-
-
-def predict(image: np.ndarray, check: Callable[[], None]) -> np.ndarray:
-    """For each pixel, the log odds of a nucleus and the direction (y, x) to its centre, as 3 × rows × columns."""
-    weights = _weights()
-
-    def layer(name: str, x: np.ndarray, floor: float = 0.0) -> np.ndarray:
+def predict(name: str, inputs: dict[str, np.ndarray], shape: tuple[int, int], check: Callable[[], None]) -> np.ndarray:
+    """A network's output planes, of the `shape` of an `output_grid`. Input planes may have twice its resolution."""
+    session = _session(name)
+    outputs = np.empty((session.get_outputs()[0].shape[1], *shape), np.float32)
+    for (top, bottom), (left, right) in product(_pieces(shape[0]), _pieces(shape[1])):
         check()
-        return _convolve(x, weights[f"{name}.weight"], weights[f"{name}.bias"], floor)
-
-    x, skips = _bordered(np.ascontiguousarray(image, np.float32)[:, None]), []
-    for level in range(_DEPTH):
-        if level:
-            a, b, c, d = _corners(x)
-            x = _bordered(np.maximum(np.maximum(a, b), np.maximum(c, d)))
-        x = layer(f"down{level}1", layer(f"down{level}0", x))
-        skips.append(x)
-    skips.pop()
-    for level in reversed(range(_DEPTH - 1)):
-        coarse, x = layer(f"narrow{level}", x)[1:-1, :, 1:-1], skips.pop()
-        for corner in _corners(x):
-            corner += coarse
-        x = layer(f"up{level}", x)
-    return layer("head", x, -1e9)[1:-1, :, 1:-1].transpose(1, 0, 2)
+        first_row = max(top - REACH, 0)
+        first_column = max(left - REACH, 0)
+        feed = {}
+        for key, planes in inputs.items():
+            zoom = planes.shape[1] // shape[0]
+            rows = slice(zoom * first_row, zoom * (bottom + REACH))
+            columns = slice(zoom * first_column, zoom * (right + REACH))
+            feed[key] = np.ascontiguousarray(planes[None, :, rows, columns], np.float32)
+        piece = session.run(None, feed)[0][0, :, top - first_row :, left - first_column :]
+        outputs[:, top:bottom, left:right] = piece[:, : bottom - top, : right - left]
+    return outputs

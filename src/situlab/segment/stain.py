@@ -11,12 +11,11 @@ from scipy import ndimage, sparse
 from situlab.model.errors import SitulabError
 from situlab.model.geometry import Grid
 from situlab.model.method import parameter
-from situlab.model.section import Section
 from situlab.model.window import Patch, Window
 from situlab.numerics.raster import largest_rings, trace_outlines
 
 _SAMPLE_WINDOWS = 12
-_MOST_WINDOWS = 200
+MOST_WINDOWS = 200
 _SAMPLE_PIXEL_UM = 1.0
 
 
@@ -43,37 +42,30 @@ def _interpolation(source: np.ndarray, n_source: int) -> sparse.csr_array:
     return sparse.csr_array((weights.ravel().astype(np.float32), entries), shape=(len(source), n_source))
 
 
-def read_stain(section: Section, channel: str | None, grid: Grid) -> np.ndarray:
-    """A channel resampled onto `grid`. Beyond the image, its edge is repeated."""
-    if not (image := section.image):
+def read_stain(window: Window, channel: str | None, grid: Grid) -> np.ndarray:
+    """A channel resampled onto a grid in a window's frame. Beyond the image, its edge is repeated."""
+    if not (image := window.section.image):
         raise SitulabError("This method needs an image, and the section has none. Open it with one (--image).")
     if channel is not None and channel not in image.channels:
         raise SitulabError(f"The image has no channel {channel!r}. It has: {', '.join(image.channels)}.")
     factor = max(int(grid.pixel_um / image.pixel_um + 1e-6), 1)
-    box = grid.box.pad(3 * factor * image.pixel_um)
+    box = grid.box.pad(3 * factor * image.pixel_um).moved(*window.origin)
     pixels, own = image.read(channel or next(iter(image.channels)), box, factor=factor)
-    if not pixels.size:
+    if not pixels.size or not grid.box.area:
         return np.zeros(grid.shape, np.float32)
     x, y = grid.centres(np.arange(grid.shape[0]), np.arange(grid.shape[1]))
-    down = _interpolation(y / own.pixel_um - 0.5 - own.row, own.shape[0])
-    across = _interpolation(x / own.pixel_um - 0.5 - own.column, own.shape[1])
+    down = _interpolation((y + window.origin[1]) / own.pixel_um - 0.5 - own.row, own.shape[0])
+    across = _interpolation((x + window.origin[0]) / own.pixel_um - 0.5 - own.column, own.shape[1])
     return np.ascontiguousarray((across @ (down @ pixels).T).T)
 
 
-def fit_range(windows: Iterable[Window], channel: str | None) -> StainRange:
-    """The range of a stain over sample windows. Blank windows, and parts that were never imaged, do not count."""
+def range_of(images: list[np.ndarray]) -> StainRange:
+    """The range of a stain in some images. Parts that were never imaged do not count."""
     samples, noise = [], []
-    for window in islice(windows, _MOST_WINDOWS):
-        box = window.core.clip(window.section.image.grid.box) if window.section.image else window.core
-        if min(box.width, box.height) < 4 * _SAMPLE_PIXEL_UM:
-            continue
-        pixels = read_stain(window.section, channel, Grid.covering(box, _SAMPLE_PIXEL_UM))
-        if pixels.max() > pixels.min():
-            imaged = ndimage.maximum_filter(pixels, 9) > 0
-            samples.append(pixels[imaged])
-            noise.append(np.abs(np.diff(pixels))[imaged[:, 1:]])
-        if len(samples) == _SAMPLE_WINDOWS:
-            break
+    for pixels in images:
+        imaged = ndimage.maximum_filter(pixels, 9) > 0
+        samples.append(pixels[imaged])
+        noise.append(np.abs(np.diff(pixels))[imaged[:, 1:]])
     if not sum(map(len, noise)):
         return StainRange(0, np.inf)
     dark, usual, rare = np.quantile(np.concatenate(samples), [0.02, 0.98, 0.9995]).tolist()
@@ -82,13 +74,32 @@ def fit_range(windows: Iterable[Window], channel: str | None) -> StainRange:
     return StainRange(dark, dark + max(usual - dark, (rare - dark) / 3, least))
 
 
+def fit_range(windows: Iterable[Window], channel: str | None) -> StainRange:
+    """The range of a stain over sample windows. Blank windows do not count."""
+    images = []
+    for window in islice(windows, MOST_WINDOWS):
+        box = window.core.clip(window.image_box)
+        if min(box.width, box.height) < 4 * _SAMPLE_PIXEL_UM:
+            continue
+        pixels = read_stain(window, channel, Grid.covering(box, _SAMPLE_PIXEL_UM))
+        if pixels.max() > pixels.min():
+            images.append(pixels)
+        if len(images) == _SAMPLE_WINDOWS:
+            break
+    return range_of(images)
+
+
+def compress(stain: np.ndarray) -> np.ndarray:
+    """A stain that is scaled from 0 to 1 as the networks read it, with its faint parts raised."""
+    return np.log1p(np.float32(5) * stain.clip(0))
+
+
 def patch_from_raster(window: Window, raster: np.ndarray, grid: Grid, *, least_area_um2: float) -> Patch:
     """The objects of a label raster, less those that are small or off the image, keyed by position."""
-    if window.section.image:
-        x, y = grid.centres(np.arange(grid.shape[0]), np.arange(grid.shape[1]))
-        box = window.section.image.grid.box
-        raster[(y < box.y0) | (y >= box.y1)] = 0
-        raster[:, (x < box.x0) | (x >= box.x1)] = 0
+    x, y = grid.centres(np.arange(grid.shape[0]), np.arange(grid.shape[1]))
+    box = window.image_box
+    raster[(y < box.y0) | (y >= box.y1)] = 0
+    raster[:, (x < box.x0) | (x >= box.x1)] = 0
     outlines = largest_rings(trace_outlines(raster, grid))
     outlines = outlines.take(outlines.ring_moments()[0] >= least_area_um2)
     # A ring starts at its object's first pixel in reading order.

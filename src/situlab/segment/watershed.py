@@ -78,7 +78,7 @@ class Watershed(Segmenter):
 
         box = window.box.clip(window.section.bounds)
         grid = Grid.covering(Grid.covering(box, _KERNEL_PX * _PIXEL_UM).box, _PIXEL_UM)
-        raw = read_stain(window.section, self.channel, grid) if box.area else np.zeros(0, np.float32)
+        raw = read_stain(window, self.channel, grid) if box.area else np.zeros(0, np.float32)
         scaled = model.scale(raw)
         if not raw.size or raw.min() == raw.max() or scaled.max() <= self.min_contrast:
             return Patch.empty(len(window.transcripts))

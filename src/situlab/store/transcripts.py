@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from situlab.model.draws import draws
 from situlab.model.geometry import BLOCK_UM, Box, Grid, block_boxes
 from situlab.model.section import Transcripts
 from situlab.store.density import BINS_UM, REGION_UM, read_density
-from situlab.store.files import read_batches, read_table
+from situlab.store.files import gather, read_batches, read_table
 from situlab.store.tally import Census, Reason
 
 COLUMNS: dict[str, type] = {
@@ -22,6 +23,7 @@ COLUMNS: dict[str, type] = {
     "vendor_cell": np.uint32,
     "nuclear": np.uint8,
 }
+_N_LANDMARKS = 4096
 
 
 class StoredTranscripts:
@@ -46,6 +48,21 @@ class StoredTranscripts:
     @property
     def has_z(self) -> bool:
         return self.census.has_z
+
+    @cached_property
+    def landmarks(self) -> np.ndarray:
+        """The (x, y) of the transcripts whose ids draw the lowest numbers, the lowest first."""
+        # Twice as many as are needed lie under this.
+        highest = 2 * _N_LANDMARKS / max(len(self), 1)
+        found = [np.zeros((0, 3))]
+        for run in self.runs():
+            batches = self.batches(run)
+            draw = draws(gather(batches, "id", np.uint64))
+            low = draw < highest
+            x, y = (gather(batches, axis, np.float32)[low] for axis in "xy")
+            found.append(np.column_stack([draw[low], x, y]))
+        table = np.vstack(found)
+        return table[np.argsort(table[:, 0], kind="stable")[:_N_LANDMARKS], 1:]
 
     def vendor_ids(self) -> pa.Array:
         """The text ids of the vendor's cells, in the order that `Transcripts.vendor_cell` counts them."""

@@ -310,8 +310,8 @@ class Workspace:
             raise SitulabError(f"{name!r} is the name of your own {holder.kind}. Choose another (--name).")
         if holder and not replace:
             raise SitulabError(
-                f"The workspace already has a result named {name!r}, made with other settings or exclusions. "
-                "Choose another name, or ask to replace it (--replace)."
+                f"The workspace already has a result named {name!r}, made with other settings or exclusions, or "
+                "by an earlier model. Choose another name, or ask to replace it (--replace)."
             )
         return None
 

@@ -22,6 +22,7 @@ _MEANINGS = {
     "NMP": "NMP (negative marker purity) is 1 if no cell holds genes that its type lacks in the single-cell "
     "reference, and 0 at chance. Against another donor's cells, even perfect borders score well under 1.",
     "Exclusivity": "Exclusivity needs no reference: it is 1 if no cell mixes genes that the nuclei keep apart.",
+    "No nucleus": "“No nucleus” is the share of cells that hold none. The verdict gives such cells no credit.",
 }
 
 

@@ -87,7 +87,9 @@ class ParameterForm(QWidget, Generic[M]):
         for parameter in self._parameters:
             if parameter.role != "value":
                 names = {"segmentation": [*work.segmentations, NO_PARENT], "regions": list(work.results(Regions))}
-                options = dict.fromkeys([parameter.default, *names.get(parameter.role, channels)])
+                # A stain whose help says that it can be left out is optional.
+                stains = [*channels, NO_PARENT] if f"`{NO_PARENT}`" in parameter.help else channels
+                options = dict.fromkeys([parameter.default, *names.get(parameter.role, stains)])
                 unset = "none" if parameter.role == "regions" else "auto"
                 self.fields[parameter.name].offer((name or unset, name) for name in options)
 

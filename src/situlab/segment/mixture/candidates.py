@@ -26,6 +26,7 @@ def describe_nuclei(outlines: Outlines, x: np.ndarray, y: np.ndarray) -> tuple[n
     variance = ((reach[:, :8] + reach[:, 8:]) / 4) ** 2
     cells = np.zeros(len(x), CELL)
     cells["founder"], cells["x"], cells["y"] = -1, x, y
+    cells["shape_share"] = 1
     cells["perimeter"], cells["area"] = sides.sum(axis=1), (sides * reach).sum(axis=1) / 2
     cells["nucleus_xx"], cells["nucleus_yy"] = variance[:, 0], variance[:, 4]
     bound = 0.95 * np.sqrt(variance[:, 0] * variance[:, 4])

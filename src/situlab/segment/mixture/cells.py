@@ -1,6 +1,7 @@
 """One round of expectation-maximisation: refit each cell to its transcripts, then share the transcripts out.
 
-A cell's density in the plane blends three views of its shape. The *halo* falls with the distance from the
+A cell's density in the plane blends its territory, which is part of `Pairs.bonus`, with three views of its shape.
+A cell that has a territory takes that for its nucleus here. The *halo* falls with the distance from the
 edge of the nucleus, and so follows its outline. The *ellipse* has the transcripts' own moments. The *cloud*
 is a kernel density of the other transcripts, and can take any form. That density is multiplied by how well
 the depth and the gene fit the cell, each relative to the section as a whole.
@@ -179,6 +180,7 @@ def _score(
     depth_peak = f32(math.log2(in_cell / in_section) / 2)
     mean_x, mean_y, mean_depth = f32(cell.mean_x), f32(cell.mean_y), f32(cell.mean_depth)
     tilt_x, tilt_y = f32(cell.tilt_x), f32(cell.tilt_y)
+    shape_share = f32(cell.shape_share)
     sharpness, one = f32(tuning.sharpness), f32(1)
     for p in range(len(own.share)):
         x, y, z = own.dx[p] - mean_x, own.dy[p] - mean_y, own.depth[p]
@@ -186,6 +188,7 @@ def _score(
         in_ellipse = ellipse_peak / (one + exp2(ellipse_power * log2(abs(a * x * x + b * x * y + c * y * y))))
         in_cloud = (cloud[p] + floor * in_halo) / (one + floor)
         place = halo_share * log2(in_halo) + ellipse_share * log2(in_ellipse) + cloud_share * log2(in_cloud)
+        place *= shape_share
         off = z - mean_depth - tilt_x * x - tilt_y * y
         place += depth_weight * (depth_peak + tail * log2((one + z * z * in_section) / (one + off * off * in_cell)))
         gene = log2(genes[p])
@@ -224,7 +227,7 @@ def update(
     genes, cloud, density, claim = scratch[0], scratch[1], scratch[2], scratch[3]
     rows = np.zeros((_CLOUD_SIDE, _CLOUD_SIDE), np.float32)
     both = rows.copy()
-    counts = np.zeros(len(tissue.background), np.float32)
+    counts = np.zeros(len(tissue.profiles.frequency), np.float32)
     evidence = np.zeros((len(cells), len(tissue.profiles.log_abundance)), np.float32)
     densities, claims = np.zeros(len(background), np.float32), np.full(len(background), 1e-35, np.float32)
     for k in range(len(cells)):

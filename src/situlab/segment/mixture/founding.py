@@ -108,10 +108,24 @@ def _separation(one: Any, other: Any, genes_gain: float, has_depth: bool) -> flo
 
 
 @compiled
+def _stands_out(cell: Any, level: float, tissue: Tissue, tuning: Tuning) -> bool:
+    """Whether a cell is compact, and clearly denser than the background. Its rim lies at two standard deviations."""
+    area = 4 * np.pi * math.sqrt(cell.xx * cell.yy - cell.xy**2)
+    longest_variance = (cell.xx + cell.yy) / 2 + math.hypot((cell.xx - cell.yy) / 2, cell.xy)
+    compact = 2 * math.sqrt(longest_variance) <= tuning.longest_reach * tissue.scale_um
+    return compact and cell.size >= tuning.least_contrast * level * area
+
+
+@compiled
 def weigh_founded(
-    cells: np.ndarray, pairs: Pairs, evidence: np.ndarray, n_points: int, tissue: Tissue, tuning: Tuning
+    cells: np.ndarray, pairs: Pairs, evidence: np.ndarray, level: np.ndarray, tissue: Tissue, tuning: Tuning
 ) -> np.ndarray:
-    """Which cells stay. One without a nucleus must explain its transcripts, and differ from its neighbours."""
+    """Which cells stay. `level` is the background's density at each transcript.
+
+    A founded cell must explain its transcripts, be compact and denser than the background, and differ from its
+    neighbours.
+    """
+    n_points = len(level)
     # For each transcript, the two cells with the largest shares.
     top, shares = np.full((n_points, 2), -1), np.zeros((n_points, 2), np.float32)
     for p in range(len(pairs.share)):
@@ -135,7 +149,7 @@ def weigh_founded(
                 if not contact[top[i, slot]]:
                     rivals.append(int(top[i, slot]))
                 contact[top[i, slot]] += share * shares[i, slot]
-        stays[k] = gain >= tuning.survival_gain
+        stays[k] = gain >= tuning.survival_gain and _stands_out(cells[k], level[cells[k].founder], tissue, tuning)
         for j in rivals:
             # Of two alike, the one with a nucleus stays, or else the larger.
             if contact[j] > 0.02 * cells[k].size and (cells[j].founder < 0 or cells[j].size > cells[k].size):

@@ -11,7 +11,6 @@ from situlab.segment.mixture.state import Profiles, Tissue
 SCALE_RANGE_UM = (2.0, 25.0)
 _USUAL_SCALE_UM = 5.5
 _BIN_UM = 8.0
-_BACKGROUND_PRIOR = 1000
 
 
 def _median(values: list[np.ndarray], default: float) -> float:
@@ -25,21 +24,17 @@ def _occupied_bins(scene: Scene) -> np.ndarray:
     return counts[ndimage.maximum_filter(counts, 5) > 0]
 
 
-def _bin_counts(scene: Scene, n_genes: int) -> sparse.csr_array:
-    """Counts in square bins, which stand in for cells until there are some."""
-    grid = Grid.covering(scene.box.pad(_BIN_UM), _BIN_UM)
-    rows, columns = grid.locate(scene.points.x, scene.points.y)
-    entries = np.ones(len(rows)), (rows * grid.shape[1] + columns, scene.points.gene)
-    return sparse.csr_array(entries, shape=(grid.shape[0] * grid.shape[1], n_genes))
+def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_um: float | None, seed: int) -> Tissue:
+    """Alternate between the cells of the sample windows and what they have in common.
 
-
-def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, seed: int) -> Tissue:
-    """Alternate between the cells of the sample windows and what they have in common."""
+    `binned` has each window's counts in square bins, which stand in for cells until there are some.
+    """
     tuning = scenes[0].tuning
+    n_genes = binned[0].shape[1]
     totals = sum(np.bincount(scene.points.gene, minlength=n_genes) for scene in scenes) + np.full(n_genes, 0.5)
     frequency = totals / totals.sum()
     bins = np.concatenate([_occupied_bins(scene) for scene in scenes])
-    has_nuclei = sum(scene.n_nuclei for scene in scenes) >= 5
+    has_nuclei = sum(scene.n_seeds for scene in scenes) >= 5
     nucleus_um = _median([np.sqrt(scene.cells["area"].clip(0) / np.pi) for scene in scenes], 0)
 
     def profiles(counts: list[sparse.csr_array]) -> Profiles:
@@ -48,13 +43,12 @@ def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, s
 
     def refit(tissue: Tissue, n_rounds: int) -> Tissue:
         for _ in range(n_rounds):
-            loose = _BACKGROUND_PRIOR * frequency
+            n_loose = 0.0
             for scene in scenes:
+                scene.level[:] = tissue.background
                 scene.settle(tissue, 1)
-                gene = scene.points.gene
-                loose = loose + np.bincount(gene, tissue.background[gene] / scene.explained, n_genes)
-            level = max(loose.sum() - _BACKGROUND_PRIOR, 1) / (len(bins) * _BIN_UM**2)
-            cells = [scene.cells[: scene.n_nuclei if has_nuclei else None] for scene in scenes]
+                n_loose += float(scene.loose().sum())
+            cells = [scene.cells[: scene.n_seeds if has_nuclei else None] for scene in scenes]
             cells = [some[some["size"] >= 3] for some in cells]
             halo_um = _median([some["halo"] for some in cells], tissue.halo_um)
             radius_um = _median([2 * (c["xx"] * c["yy"] - c["xy"] ** 2) ** 0.25 for c in cells], tissue.scale_um)
@@ -63,7 +57,7 @@ def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, s
                 halo_um=tissue.halo_um if scale_um else halo_um,
                 cell_size=_median([some["size"] for some in cells], 0),
                 depth_variance=_median([some["depth_variance"] for some in cells], 0.8) if has_nuclei else 0.8,
-                background=(level * loose / loose.sum() / frequency).astype(np.float32),
+                background=max(n_loose, 1) / (len(bins) * _BIN_UM**2),
             )
         return tissue._replace(depth_variance=max(tissue.depth_variance, 0.05))
 
@@ -74,14 +68,16 @@ def learn_tissue(scenes: list[Scene], n_genes: int, *, scale_um: float | None, s
         cell_size=0.0,
         depth_um=float(np.concatenate([scene.depth_um for scene in scenes]).std()),
         depth_variance=0.8,
-        background=np.full(n_genes, max(np.quantile(bins, 0.1), 0.2) / 2 / _BIN_UM**2, np.float32),
+        background=float(max(np.quantile(bins, 0.1), 0.2) / 2 / _BIN_UM**2),
         profiles=profiles([sparse.csr_array((0, n_genes))]),
     )
     for scene in scenes:
         scene.start(tissue, prior_confidence=0.7)
-    counts = [scene.counts(n_genes) if has_nuclei else _bin_counts(scene, n_genes) for scene in scenes]
-    tissue = refit(tissue._replace(profiles=profiles(counts)), 8 if has_nuclei else 0)
-    for _ in range(1 if has_nuclei else 3):
+    if has_nuclei:
+        tissue = tissue._replace(profiles=profiles([scene.counts(n_genes) for scene in scenes]))
+        return refit(tissue, 4)
+    tissue = tissue._replace(profiles=profiles(binned))
+    for _ in range(3):
         for scene in scenes:
             scene.settle(tissue, 1)
             scene.found_cells(tissue)

@@ -1,19 +1,17 @@
 """The mixture on one window: its transcripts, its cells, and the steps that improve them."""
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 
-from situlab.model.geometry import Box, Grid
-from situlab.model.section import Transcripts
-from situlab.model.window import Patch
+from situlab.model.draws import draws
+from situlab.model.window import Patch, Window
 from situlab.numerics.buckets import sort_into_buckets
 from situlab.numerics.depth import depth_from_mid_plane
+from situlab.segment.mixture.background import local_enrichment, smooth_density
 from situlab.segment.mixture.candidates import describe_nuclei, pair_up
 from situlab.segment.mixture.cells import compiled, update
 from situlab.segment.mixture.founding import propose_founders, trial_density, weigh_founded
-from situlab.segment.mixture.priors import mask_of_nuclei
+from situlab.segment.mixture.priors import Prior
 from situlab.segment.mixture.state import CELL, Pairs, Points, Tissue, Tuning
 
 # How far a cell may reach, in cell radii: from the edge of its nucleus, or from its founder.
@@ -21,15 +19,7 @@ NUCLEUS_REACH = 3.5
 _FOUNDER_REACH = 2.2
 _FOUNDED_CANDIDATES = 3
 _HOPELESS = 1e-4
-
-
-def _draws(ids: np.ndarray, seed: int) -> np.ndarray:
-    """A random number for each transcript that is the same in every window."""
-    mixed = ids + np.uint64(seed)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-        mixed *= np.uint64(multiplier)
-        mixed ^= mixed >> np.uint64(31)
-    return (mixed >> np.uint64(40)).astype(np.float32) / 2**24
+_CROWDING_WIDTH_UM = 6.0
 
 
 @compiled
@@ -44,60 +34,77 @@ def _largest_shares(pairs: Pairs, n_points: int) -> tuple[np.ndarray, np.ndarray
 
 
 class Scene:
-    """A window with at least one transcript. Its first cells are the nuclei, in their order."""
+    """A window with at least one transcript. Its first cells are the seeds, in their order: nuclei, or territories."""
 
-    def __init__(
-        self,
-        box: Box,
-        transcripts: Transcripts,
-        nuclei: Patch,
-        *,
-        has_z: bool,
-        seed: int,
-        tuning: Tuning,
-        check: Callable[[], None],
-    ) -> None:
-        self.box, self.tuning, self.check = box, tuning, check
+    def __init__(self, window: Window, seeds: Patch, *, has_z: bool, tuning: Tuning) -> None:
+        self.box, self.check, self.tuning = window.box, window.check, tuning
+        transcripts = window.transcripts
         self.order, buckets = sort_into_buckets(transcripts.x, transcripts.y, 4.0)
         x, y, z = (v[self.order] for v in (transcripts.x, transcripts.y, transcripts.z))
-        self.depth_um = depth_from_mid_plane(x, y, z, box) if has_z else np.zeros_like(x)
-        grid = Grid.covering(box.pad(2), 2.0)
-        crowding = grid.sample(ndimage.gaussian_filter(grid.histogram(x, y), 3, truncate=2.5), x, y) / 4
-        gene, draw = transcripts.gene[self.order], _draws(transcripts.id[self.order], seed)
-        self.points = Points(x, y, self.depth_um, gene, nuclei.labels[self.order], crowding, draw, buckets)
-        self.outside_evidence: Callable[[Pairs, np.ndarray], np.ndarray | float] = lambda pairs, cells: 0.0
-        self.n_nuclei = nuclei.n_cells
-        self.cells, self._reach = describe_nuclei(nuclei.outlines, *nuclei.measure(transcripts)[1:])
+        self.depth_um = depth_from_mid_plane(x, y, z, self.box) if has_z else np.zeros_like(x)
+        self.points = Points(
+            x=x,
+            y=y,
+            depth=self.depth_um,
+            gene=transcripts.gene[self.order],
+            nucleus=seeds.labels[self.order],
+            crowding=smooth_density(x, y, None, self.box, _CROWDING_WIDTH_UM),
+            draw=draws(transcripts.id[self.order]).astype(np.float32),
+            buckets=buckets,
+        )
+        self.n_seeds = seeds.n_cells
+        self.cells, self._reach = describe_nuclei(seeds.outlines, *seeds.measure(transcripts)[1:])
 
-    def start(self, tissue: Tissue, *, prior_confidence: float, masks: np.ndarray | None = None) -> None:
-        """Begin with each nucleus and a thin rim around it. `masks` labels the window's transcripts."""
+    def start(self, tissue: Tissue, *, prior_confidence: float, prior: Prior | None = None) -> None:
+        """Begin with each territory, or else with each nucleus and a thin rim around it."""
+        tuning = self.tuning
         points = self.points = self.points._replace(depth=self.depth_um / np.float32(tissue.depth_um or 1))
         self.cells["halo"] = tissue.halo_um
         limit_um = NUCLEUS_REACH * tissue.scale_um
-        pairs, nearest = pair_up(points, self.cells, self._reach, limit_um=limit_um, n_nearest=self.tuning.n_candidates)
+        pairs, nearest = pair_up(points, self.cells, self._reach, limit_um=limit_um, n_nearest=tuning.n_candidates)
+        self.pairs = pairs
         nucleus = points.nucleus[pairs.point]
         inside = nucleus == pairs.cell + 1
-        pairs.share[:] = np.where(nucleus > 0, inside, 0.7 * nearest * (pairs.edge < tissue.halo_um))
         # The odds that a transcript in a nucleus is that cell's rise by 1 / (1 - confidence).
-        trust = -np.log2(max(1 - prior_confidence, 1e-9))
-        pairs.bonus[:] = trust * inside + self.outside_evidence(pairs, self.cells)
-        if masks is not None:
-            mask = masks[self.order]
-            own = mask_of_nuclei(points.nucleus, mask, self.n_nuclei)[pairs.cell]
-            agrees = (own > 0) & (own == mask[pairs.point])
-            pairs.bonus[own > 0] += np.where(agrees, trust, -trust)[own > 0]
-            pairs.share[agrees & (nucleus == 0)] = 0.7
-        self.pairs = pairs
+        pairs.bonus[:] = np.float32(-np.log2(max(1 - prior_confidence, 1e-9))) * inside
+        self._genes = local_enrichment(points.x, points.y, points.gene, tissue.profiles.frequency, self.box)
+        self.level = np.full(len(points.x), tissue.background, np.float32)
+        self._outside: np.ndarray | None = None
+        if prior is None:
+            pairs.share[:] = np.where(nucleus > 0, inside, 0.7 * nearest * (pairs.edge < tissue.halo_um))
+            return
+        chance = prior.chances(points, self.order, pairs)
+        self.cells["shape_share"] = 1 - tuning.territory_share
+        # A territory's density is its chance times the local density.
+        density = (chance ** np.float32(tuning.territory_power) + np.float32(tuning.least_chance)) * points.crowding[pairs.point]
+        pairs.bonus[:] += np.float32(tuning.territory_share) * np.log2(density)
+        pairs.share[:] = chance
+        self._outside = 1 - np.bincount(pairs.point, chance, len(points.x)).astype(np.float32).clip(0, 1)
 
-    def background(self, tissue: Tissue) -> np.ndarray:
+    def _background(self) -> np.ndarray:
         """The density, at each transcript, of those that no cell is to have."""
-        return tissue.background[self.points.gene] + np.float32(self.tuning.stray_share) * self.points.crowding
+        tuning, crowding = self.tuning, self.points.crowding
+        density = self.level
+        if self._outside is not None:
+            outside = np.float32(tuning.outside_weight) * self._outside * crowding
+            density = outside ** np.float32(tuning.territory_share) * density ** np.float32(1 - tuning.territory_share)
+        return (density + np.float32(tuning.stray_share) * crowding) * self._genes
 
     def settle(self, tissue: Tissue, n_rounds: int, *, free: bool = False) -> None:
-        background = self.background(tissue)
+        background = self._background()
         for _ in range(n_rounds):
             self.check()
             self.explained, self._evidence = update(self.cells, self.pairs, tissue, self.tuning, free, background)
+
+    def loose(self) -> np.ndarray:
+        """The chance that each transcript belongs to the background's level, and neither to a cell nor to strays."""
+        strays = np.float32(self.tuning.stray_share) * self.points.crowding * self._genes
+        return ((self._background() - strays) / self.explained).clip(0, 1)
+
+    def fit_level(self, tissue: Tissue) -> None:
+        """Set the background's level at each place from the transcripts around that no cell has."""
+        level = smooth_density(self.points.x, self.points.y, self.loose(), self.box, self.tuning.background_width_um)
+        self.level = np.maximum(level, np.float32(tissue.background / 4))
 
     def found_cells(self, tissue: Tissue) -> None:
         """Try new cells where transcripts are poorly explained, and keep those that earn their place."""
@@ -105,12 +112,12 @@ class Scene:
         founders, sizes, types = propose_founders(points, self.explained, tissue, tuning)
         born = np.zeros(len(founders), CELL)
         born["founder"], born["x"], born["y"] = founders, points.x[founders], points.y[founders]
+        born["shape_share"] = 1
         born["halo"] = tuning.founded_halo * tissue.scale_um
         new, _ = pair_up(points, born, None, limit_um=_FOUNDER_REACH * tissue.scale_um, n_nearest=_FOUNDED_CANDIDATES)
         density = trial_density(new.edge**2, new.depth, points.depth[founders][new.cell], tissue, tuning)
         density *= sizes[new.cell] * tissue.profiles.enrichment[new.gene, types[new.cell]]
         new.share[:] = density / (density + self.explained[new.point])
-        new.bonus[:] = self.outside_evidence(new, born)
         new.cell[:] += len(self.cells)
         left = 1 - np.minimum(np.bincount(new.point, new.share, len(points.x)), 1).astype(np.float32)
         self.pairs.share[:] *= left[self.pairs.point]
@@ -118,11 +125,11 @@ class Scene:
         self.pairs = Pairs(*map(np.concatenate, zip(self.pairs, new, strict=True)))
         self.settle(tissue, tuning.n_settle)
 
-        stays = weigh_founded(self.cells, self.pairs, self._evidence, len(points.x), tissue, tuning)
+        stays = weigh_founded(self.cells, self.pairs, self._evidence, self.level, tissue, tuning)
         self._keep_pairs(stays[self.pairs.cell])
         self.pairs.cell[:] = (np.cumsum(stays) - 1)[self.pairs.cell]
         self.cells = self.cells[stays]
-        self.settle(tissue, 3)
+        self.settle(tissue, 1)
 
     def drop_hopeless_pairs(self) -> None:
         self._keep_pairs(self.pairs.share > _HOPELESS)

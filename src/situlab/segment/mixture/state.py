@@ -10,7 +10,15 @@ from situlab.numerics.buckets import Buckets
 class Tuning(NamedTuple):
     """The model's constants, which are the same for every tissue. A `*_prior` is worth that many transcripts."""
 
-    # The shares of the three views of a cell's shape in its log density.
+    # Where a cell has a territory, that has this share in its log density, and three views of its shape the rest.
+    territory_share: float = 0.6
+    # The network's chances are raised to this power where cells compete.
+    territory_power: float = 1.3
+    # No cell is ruled out by its territory alone.
+    least_chance: float = 0.0003
+    # The network learned from outlines that miss much of a cell's rim, so its odds against a cell are cut to this.
+    outside_weight: float = 0.1
+    # The shares of the three views among themselves.
     halo_share: float = 0.1
     ellipse_share: float = 0.2
     cloud_share: float = 0.7
@@ -29,9 +37,14 @@ class Tuning(NamedTuple):
     # A cell's counts are not independent draws from its type, so their evidence for a type is discounted.
     type_weight: float = 0.5
     # Cells exclude each other, so between cells, position counts for more than densities alone say.
-    sharpness: float = 1.2
-    # The background has the fitted level, and this share of the local density for strays from cells.
-    stray_share: float = 0.1
+    sharpness: float = 1.5
+    # The background has its local level, smoothed over a width, and a share of the local density for strays.
+    background_width_um: float = 12.0
+    stray_share: float = 0.07
+    # A cell without a nucleus is this many times as dense as the background's level, and no longer than this many
+    # cell radii from its middle.
+    least_contrast: float = 4.0
+    longest_reach: float = 2.0
     # The log likelihoods that a cell without a nucleus must gain to be tried, to stay, and to stay apart.
     birth_gain: float = 4.0
     survival_gain: float = 10.0
@@ -45,14 +58,14 @@ class Tuning(NamedTuple):
     founded_halo: float = 0.75
     founded_depth: float = 0.12
     # Each type has this share of the section's own profile, so that no gene is impossible in it.
-    profile_smoothing: float = 0.03
-    n_types: int = 24
-    n_candidates: int = 6
-    # Rounds: with nuclei alone, of adding cells, after each of those, and with free shapes and genes.
-    n_rigid: int = 8
-    n_births: int = 2
-    n_settle: int = 5
-    n_free: int = 8
+    profile_smoothing: float = 0.01
+    n_types: int = 12
+    n_candidates: int = 4
+    # Rounds: with the first cells alone, of adding cells, after each of those, and with free shapes and genes.
+    n_rigid: int = 1
+    n_births: int = 1
+    n_settle: int = 3
+    n_free: int = 2
 
 
 TUNING = Tuning()
@@ -110,7 +123,7 @@ class Tissue(NamedTuple):
     cell_size: float  # The number of transcripts in a typical cell.
     depth_um: float  # The spread of z about the mid-plane, or 0 without z.
     depth_variance: float  # That of `Points.depth` within a typical cell.
-    background: np.ndarray  # For each gene, its density per µm² outside cells, over its frequency.
+    background: float  # The density per µm² of transcripts in no cell, over the whole tissue.
     profiles: Profiles
 
 
@@ -120,6 +133,7 @@ CELL = np.dtype(
         *((name, np.float64) for name in ("x", "y")),  # The anchor: the nucleus's centre, or the founder.
         *((name, np.float64) for name in ("area", "perimeter", "nucleus_xx", "nucleus_xy", "nucleus_yy")),
         ("size", np.float64),
+        ("shape_share", np.float64),  # The share of its own shape, against its territory, in its log density.
         ("halo", np.float64),
         # The transcripts' mean from the anchor, and the covariance of the ellipse.
         *((name, np.float64) for name in ("mean_x", "mean_y", "xx", "xy", "yy")),

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _ROW_PX = 22
 _COLUMN_TIPS = {
+    "No nucleus": "The share of cells that hold no nucleus. The verdict gives such cells no credit.",
     "NMP": "Negative marker purity by the reference: 1 if no gene lands in a cell type that lacks it, and 0 by chance.",
     "Exclusivity": "1 if genes that seldom share a nucleus never share a cell, and 0 by chance. It needs no reference.",
 }

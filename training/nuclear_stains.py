@@ -146,27 +146,3 @@ def _photograph(rng, stain):
     )
     image += _loguniform(rng, 0.004, 0.16) * glow * np.exp(rng.uniform(0.05, 0.35) * fibres / fibres.std())
     return image * np.exp(rng.uniform(0, 0.25) * _field(rng, shape, 40))
-
-
-def degrade(rng, image):
-    """What a camera and its settings do: coarser pixels, noise, saturation and few grey levels."""
-    side = len(image)
-    if coarse := rng.random() < 0.35:
-        small = round(side / rng.uniform(1.3, 2.2))
-        image = ndimage.zoom(
-            ndimage.gaussian_filter(image, rng.uniform(0.01, 0.8)),
-            small / side,
-            order=1,
-            grid_mode=True,
-            mode="nearest",
-        )
-    image = image + _loguniform(rng, 0.002, 0.07) * np.sqrt(image.clip(0) + rng.uniform(0, 0.5)) * rng.normal(
-        size=image.shape
-    )
-    if rng.random() < 0.1:
-        image = np.minimum(image, max(np.quantile(image, rng.uniform(0.9, 0.99)), 0.5))
-    if rng.random() < 0.1:
-        image = np.round(image * (levels := rng.uniform(10, 40))) / levels
-    if coarse:
-        image = ndimage.zoom(image, side / len(image), order=3, grid_mode=True, mode="nearest")
-    return image
