@@ -52,7 +52,9 @@ def read_labelled(path):
     if zoom < 1:
         stain = cv2.resize(stain, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
         labels = cv2.resize(labels, stain.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    return picture(range_of([cv2.resize(stain, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)]).scale(stain), labels)
+    return picture(
+        range_of([cv2.resize(stain, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)]).scale(stain), labels
+    )
 
 
 def read_pancreas(folder):

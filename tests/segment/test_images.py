@@ -49,6 +49,20 @@ def test_touching_and_dim_nuclei_are_found_at_any_pixel_size_and_depth(tmp_path,
     assert f1(labels.ravel(), truth.ravel()) > 0.85
 
 
+@pytest.mark.parametrize("zoom", [1, 2])
+def test_a_lymphocyte_and_a_nucleus_three_times_as_wide_are_found_together(tmp_path, zoom):
+    pairs = [
+        (x + dx, y, radius, brightness)
+        for x in range(25, 380, 45)
+        for y in (30, 80, 130)
+        for dx, radius, brightness in ((0, 7.5, 0.5), (10.5, 2.5, 1))
+    ]
+    image, truth = stain(0.25, pairs)
+    cells, labels = segment(tmp_path, (image * 1000).astype("u2"), 0.25 * zoom, Nuclei())
+    assert cells.n_cells == len(pairs)
+    assert f1(labels.ravel(), truth.ravel()) > 0.9
+
+
 def test_nuclei_in_different_planes_of_a_stack_are_all_found(tmp_path):
     planes = np.stack([stain(0.5, NUCLEI[start::2])[0] for start in (0, 1)])
     assert segment(tmp_path, (planes * 1000).astype("u2"), 0.5, Nuclei(), "ZYX")[0].n_cells == len(NUCLEI)

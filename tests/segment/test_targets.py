@@ -25,7 +25,7 @@ def scored(score, folder, method, tmp_path):
     return work, score.load(folder, path), pd.read_parquet(path).set_index("transcript_id")
 
 
-@pytest.mark.parametrize(("section", "target"), [("sim_tumour", 0.83), ("sim_sparse", 0.82), ("sim_outlines", 0.88)])
+@pytest.mark.parametrize(("section", "target"), [("sim_tumour", 0.8), ("sim_sparse", 0.85), ("sim_outlines", 0.87)])
 def test_assignment_is_accurate_and_its_confidence_calibrated(score, shared, tmp_path, section, target):
     work, table, ours = scored(score, shared / section, situlab.Assign(), tmp_path)
     assert score.f1(table.label, table.truth) >= target
@@ -42,6 +42,8 @@ def test_assignment_is_pure_and_seamless_on_real_tissue(score, shared, tmp_path)
     assert found["purity"] >= 0.55
     assert found["assigned"] >= 0.8
     assert found["cells"] <= 2 * work["vendor-nuclei"].n_cells
+    x, y = work["assign"].centres
+    assert np.sum((x > 330) & (y > 190)) <= 115  # The stroma, where the vendor has 88 cells.
     moved = situlab.run_method(work, situlab.Assign(), "moved", compute=situlab.Compute(tiling=Tiling(2, 1)))
     assert f1(moved.labels(), work["assign"].labels()) >= 0.99
 

@@ -60,22 +60,26 @@ class Image:
     def grid(self) -> Grid:
         return Grid(self.pixel_um, 0, 0, next(iter(self.channels.values())).shape)
 
-    def read(self, channel: str, box: Box, *, factor: int = 1) -> tuple[np.ndarray, Grid]:
+    def read(
+        self, channel: str, box: Box, *, factor: int = 1, corner: tuple[int, int] = (0, 0)
+    ) -> tuple[np.ndarray, Grid]:
         """The part of a channel within `box`, as float32 means of `factor` × `factor` original pixels.
 
+        The box and the grid are measured from the pixel `corner`, as (column, row), where the first mean starts.
         Stored pyramid levels are not used, since some writers shift them.
         """
         plane = self.channels[channel]
-        whole = Grid(self.pixel_um * factor, 0, 0, (plane.shape[0] // factor, plane.shape[1] // factor))
+        shape = ((plane.shape[0] - corner[1]) // factor, (plane.shape[1] - corner[0]) // factor)
+        whole = Grid(self.pixel_um * factor, 0, 0, shape)
         part = box.clip(whole.box)
         grid = Grid.covering(part if part.area else Box(0, 0, 0, 0), whole.pixel_um)
         height, width = grid.shape
         means = np.zeros(grid.shape, np.float32)
-        columns = range(grid.column * factor, (grid.column + width) * factor)
+        columns = range(corner[0] + grid.column * factor, corner[0] + (grid.column + width) * factor)
         step = math.ceil(1024 / factor)
         for top in range(0, height, step):
             band = means[top : top + step]
-            first = (grid.row + top) * factor
+            first = corner[1] + (grid.row + top) * factor
             pixels = plane.read(0, range(first, first + len(band) * factor), columns)
             for i, j in np.ndindex(factor, factor):
                 band += pixels[i::factor, j::factor]

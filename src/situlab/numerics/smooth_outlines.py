@@ -128,7 +128,7 @@ def _place_vertices(offsets: np.ndarray, xy: np.ndarray, lead: np.ndarray) -> tu
 
 
 def _free_enclosed(raster: np.ndarray, grid: Grid) -> Outlines:
-    """The largest ring of each label. A cell that lies within another's ring gets a way out, along its row or column."""
+    """The largest ring of each label. A cell that lies within another's ring gets a straight way out."""
     for _ in range(4):
         rings = largest_rings(trace_outlines(raster, grid))
         # The first vertex of a ring is on the top edge of a pixel, and the pixel above that is outside it.

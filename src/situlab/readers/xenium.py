@@ -77,7 +77,7 @@ def run_facts(folder: Path) -> list[str]:
 
 
 def stained_cells(folder: Path) -> pa.Array | bool | None:
-    """The ids of the cells that were drawn from stains; or else whether all were; or None if the bundle does not say."""
+    """The ids of the cells that were drawn from stains; or else whether all were; or None if nothing says."""
     path = _find_table(folder, "cells")
     if path and {"cell_id", "segmentation_method"} <= set(read_header(path)[0]):
         with reading(path, "a table of cells"):

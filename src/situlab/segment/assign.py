@@ -6,17 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from situlab.model.draws import scramble
-from situlab.model.geometry import Grid
 from situlab.model.method import NO_PARENT, Segmenter, parameter
-from situlab.model.outlines import Outlines
 from situlab.model.window import Patch, Window
-from situlab.numerics.raster import fill_outlines
-from situlab.numerics.smooth_outlines import smooth_outlines
 from situlab.segment.mixture.learning import SCALE_RANGE_UM, learn_tissue
 from situlab.segment.mixture.priors import Prior
 from situlab.segment.mixture.scene import Scene
 from situlab.segment.mixture.state import TUNING, Tissue
+from situlab.segment.territory.cells import cell_outlines, founded_keys, territory_keys
 from situlab.segment.territory.drawing import Rules, Territories, draw_territories
 from situlab.segment.territory.sight import Sight, bin_counts, fit_sight, look
 
@@ -33,9 +29,6 @@ _TERRITORY_HALO = 0.2
 # With no seeds, cells are founded this many times, and their shapes take this many rounds to settle.
 _UNSEEDED_BIRTHS = 4
 _UNSEEDED_ROUNDS = 6
-# Above every key that a parent can have.
-_FIRST_MASK_KEY = 2**59
-_FIRST_TRANSCRIPT_KEY = 2**60
 #: How the line of a report starts that names the evidence.
 USED = "Cells were drawn from"
 
@@ -45,7 +38,7 @@ class Fitted(NamedTuple):
 
     tissue: Tissue
     sight: Sight | None
-    used: list[str]
+    used: str
 
 
 class Assign(Segmenter):
@@ -72,8 +65,8 @@ class Assign(Segmenter):
     prior_confidence: float = parameter(
         0.7,
         "Trust in nuclei",
-        f"How firmly a transcript over a nucleus belongs to that cell. From {_FULL_TRUST} no nucleus is split or joined "
-        "to another, and at 1 each keeps all its transcripts.",
+        f"How firmly a transcript over a nucleus belongs to that cell. From {_FULL_TRUST} no nucleus is split "
+        "or joined to another, and at 1 each keeps all its transcripts.",
         ge=0,
         le=1,
     )
@@ -127,7 +120,9 @@ class Assign(Segmenter):
         advanced=True,
     )
     use_z: bool = parameter(True, "Use z", "Use the transcripts' depth, if the data have it.", advanced=True)
-    seed: int = parameter(0, "Seed", "Chooses the first cell types.", ge=0, le=2**31 - 1, advanced=True)
+    seed: int = parameter(
+        0, "Seed", "Starts the search for cell types. It hardly changes the result.", ge=0, le=2**31 - 1, advanced=True
+    )
 
     def margin_um(self, model: Any) -> float:
         if model is None:
@@ -150,7 +145,7 @@ class Assign(Segmenter):
     def report(self, model: Fitted) -> list[str]:
         tissue = model.tissue
         return [
-            f"{USED} {', '.join(model.used)}.",
+            f"{USED} {model.used}.",
             f"Typical whole cell: radius {tissue.scale_um:.1f} µm, {tissue.cell_size:.0f} transcripts.",
             f"Background: {tissue.background:.3f} per µm² on average.",
         ]
@@ -160,10 +155,11 @@ class Assign(Segmenter):
 
     def _territories(self, window: Window, tissue: Tissue, sight: Sight) -> Territories:
         revised = sight.detected and self.prior_confidence < _FULL_TRUST
+        # Where whole cells are known, the network's guess at one more is not wanted.
+        adding = self.add_cells and "masks" not in window.parents
         rules = Rules(
-            split_nuclei=revised,
-            join_nuclei=revised,
-            least_transcripts=self._least_added(tissue) if self.add_cells else np.inf,
+            revise_nuclei=revised,
+            least_transcripts=self._least_added(tissue) if adding else np.inf,
             background=tissue.background,
         )
         return draw_territories(window, look(window, sight, show_nuclei=not revised), rules)
@@ -207,15 +203,15 @@ class Assign(Segmenter):
             confidence = np.where(held > 0, 1, confidence)
 
         founders = scene.order[scene.cells["founder"][scene.n_seeds :]]
-        keys = _FIRST_TRANSCRIPT_KEY + 2 * points.row[founders]
+        keys = founded_keys(window, founders)
         has_nucleus = np.zeros(len(keys), bool)
         least = np.full(len(keys), self._least_added(tissue))
         if territories:
-            keys = np.append(_territory_keys(window, territories), keys)
+            keys = np.append(territory_keys(window, territories), keys)
             has_nucleus = np.append(territories.has_nucleus, has_nucleus)
             least = np.append(np.ones(scene.n_seeds), least)
         kept = (np.bincount(labels, minlength=len(keys) + 1)[1:] >= least) & (keys > 0)
-        outlines = _outlines(window, labels, np.append(False, kept), territories, tissue)
+        outlines = cell_outlines(window, labels, np.append(False, kept), territories, tissue.scale_um)
         patch = Patch(labels, keys, outlines, columns={"has_nucleus": has_nucleus})
         # A cell that lies wholly under others has no outline.
         patch = patch.keep(np.isin(np.arange(1, len(keys) + 1), outlines.label))
@@ -241,7 +237,7 @@ def _sample(windows: Iterable[Window]) -> list[Window]:
     return sample
 
 
-def _evidence(window: Window, tissue: Tissue, sight: Sight | None) -> list[str]:
+def _evidence(window: Window, tissue: Tissue, sight: Sight | None) -> str:
     """What the cells are drawn from, in words."""
     used = []
     for role, things in (("masks", "whole cells"), ("nuclei", "nuclei")):
@@ -250,39 +246,5 @@ def _evidence(window: Window, tissue: Tissue, sight: Sight | None) -> list[str]:
     if sight:
         for kind, stains in (("nuclear", sight.nuclear), ("boundary", sight.boundary), ("interior", sight.interior)):
             used += [f"the {kind} stain {channel}" for channel in stains]
-    return [*used, "transcripts with their depth" if tissue.depth_um else "transcripts"]
-
-
-def _territory_keys(window: Window, territories: Territories) -> np.ndarray:
-    """A key for each territory on which tiles agree: its mask's, its first nucleus's, or one of its transcripts'."""
-    points = window.transcripts
-    keys = np.zeros(len(territories.has_nucleus) + 1, np.int64)
-    # Tiles that differ a little about a territory's edge most likely still share the transcript that draws lowest.
-    under = territories.grid.sample(territories.labels, points.x, points.y)
-    draw = scramble(points.id)
-    lowest = np.full(len(keys), np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(lowest, under, draw)
-    chosen = draw == lowest[under]
-    keys[under[chosen]] = _FIRST_TRANSCRIPT_KEY + 2 * points.row[chosen] + 1
-    for role, cell_of, first in (("nuclei", territories.of_nucleus, 0), ("masks", territories.of_mask, _FIRST_MASK_KEY)):
-        if parent := window.parents.get(role):
-            cells, first_of_cell = np.unique(cell_of[1:], return_index=True)
-            keys[cells] = first + parent.keys[first_of_cell]
-    return keys[1:]
-
-
-def _outlines(
-    window: Window, labels: np.ndarray, kept: np.ndarray, territories: Territories | None, tissue: Tissue
-) -> Outlines:
-    """The outlines of the cells that are kept, which is a mask from 0."""
-    points = window.transcripts
-    grid = territories.grid if territories else Grid.covering(window.box, min(tissue.scale_um / 5, 2))
-    fine = Grid.covering(grid.box, grid.pixel_um / 2)
-    drawn = np.zeros(grid.shape, np.int32)
-    held = np.zeros(fine.shape, np.int32)
-    if territories:
-        drawn = territories.labels * kept[territories.labels]
-    if territories and (nuclei := window.parents.get("nuclei")):
-        cell_of = territories.of_nucleus * territories.whole * kept[territories.of_nucleus]
-        held = cell_of[fill_outlines(nuclei.outlines, fine)]
-    return smooth_outlines(points.x, points.y, labels * kept[labels], grid, territories=drawn, nuclei=held)
+    transcripts = "the transcripts with their depth" if tissue.depth_um else "the transcripts"
+    return f"{', '.join(used)} and {transcripts}, by a neural network and a mixture model" if used else transcripts

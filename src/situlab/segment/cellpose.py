@@ -122,8 +122,7 @@ class Cellpose(Segmenter):
             return Patch.empty(len(window.transcripts))
         grid = Grid.covering(box, self.diameter_um / _DIAMETER_PX)
         stains = [
-            span.scale(read_stain(window, channel, grid))
-            for span, channel in zip(model, self._channels(), strict=True)
+            span.scale(read_stain(window, channel, grid)) for span, channel in zip(model, self._channels(), strict=True)
         ]
         if max(stain.max() for stain in stains) < _BLANK:
             return Patch.empty(len(window.transcripts))

@@ -75,7 +75,7 @@ class Nuclei(Segmenter):
         le=_DIAMETER_RANGE_UM[1],
     )
     threshold: float = parameter(
-        0.4,
+        0.3,
         "Threshold",
         "How sure a pixel must be. Lower it for larger and fainter nuclei.",
         ge=0.05,

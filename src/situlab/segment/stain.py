@@ -49,13 +49,17 @@ def read_stain(window: Window, channel: str | None, grid: Grid) -> np.ndarray:
     if channel is not None and channel not in image.channels:
         raise SitulabError(f"The image has no channel {channel!r}. It has: {', '.join(image.channels)}.")
     factor = max(int(grid.pixel_um / image.pixel_um + 1e-6), 1)
-    box = grid.box.pad(3 * factor * image.pixel_um).moved(*window.origin)
-    pixels, own = image.read(channel or next(iter(image.channels)), box, factor=factor)
+    # The pixels that are averaged together are counted from the window's origin too.
+    column, row = (round(place / image.pixel_um) % factor for place in window.origin)
+    dx = window.origin[0] - column * image.pixel_um
+    dy = window.origin[1] - row * image.pixel_um
+    box = grid.box.pad(3 * factor * image.pixel_um).moved(dx, dy)
+    pixels, own = image.read(channel or next(iter(image.channels)), box, factor=factor, corner=(column, row))
     if not pixels.size or not grid.box.area:
         return np.zeros(grid.shape, np.float32)
     x, y = grid.centres(np.arange(grid.shape[0]), np.arange(grid.shape[1]))
-    down = _interpolation((y + window.origin[1]) / own.pixel_um - 0.5 - own.row, own.shape[0])
-    across = _interpolation((x + window.origin[0]) / own.pixel_um - 0.5 - own.column, own.shape[1])
+    down = _interpolation((y + dy) / own.pixel_um - 0.5 - own.row, own.shape[0])
+    across = _interpolation((x + dx) / own.pixel_um - 0.5 - own.column, own.shape[1])
     return np.ascontiguousarray((across @ (down @ pixels).T).T)
 
 

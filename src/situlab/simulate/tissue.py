@@ -1,7 +1,8 @@
 """A section of a breast tumour: ducts full of tumour cells, in a stroma with vessels and immune cells.
 
 Cells are ellipsoids in a slab that press against each other, and some have their nucleus outside it.
-Transcripts stray from their cell, and lie over a background with control probes and low-quality rows.
+Transcripts stray from their cell, and lie over a background with diffuse tumour RNA, control probes and low-quality
+rows.
 """
 
 from dataclasses import dataclass
@@ -21,6 +22,9 @@ _PIXEL_UM = 0.325
 _HALF_THICKNESS_UM = 3.5
 _NUCLEUS = 0.58  # Its size, as a share of the cell's.
 _BACKGROUND_PER_UM2 = 0.02
+# In the densest patch, diffuse RNA is this share of the tumour's own, spread over this distance.
+_DIFFUSE_SHARE = 0.2
+_DIFFUSE_REACH_UM = 35.0
 _TYPE = {name: number for number, name in enumerate(CELL_TYPES)}
 
 
@@ -127,6 +131,25 @@ def _draw_transcripts(rng: np.random.Generator, cells: _Cells, profiles: np.ndar
     return cell, np.searchsorted(steps, cell + rng.random(len(cell))) - cell * len(GENES), xyz
 
 
+def _add_diffuse(
+    rng: np.random.Generator, cells: _Cells, transcripts: tuple[np.ndarray, ...], box: Box
+) -> tuple[np.ndarray, ...]:
+    """Add RNA that has drifted from the tumour, and lies in patches. `transcripts` is cell (from 1), gene and place."""
+    cell, gene, xyz = transcripts
+    grid = Grid.covering(box, 2.0)
+    patches = _field(rng, grid, 14).clip(0, 2) / 2
+    of_tumour = np.flatnonzero(np.append(False, cells.kind == _TYPE["Tumour"])[cell])
+    sources = of_tumour[rng.random(len(of_tumour)) < _DIFFUSE_SHARE]
+    places = xyz[sources] + rng.normal(0, _DIFFUSE_REACH_UM, (len(sources), 3))
+    places[:, 2] = rng.uniform(-_HALF_THICKNESS_UM, _HALF_THICKNESS_UM, len(sources))
+    kept = rng.random(len(sources)) < grid.sample(patches, places[:, 0], places[:, 1])
+    return (
+        np.append(cell, np.zeros(kept.sum(), int)),
+        np.append(gene, gene[sources[kept]]),
+        np.vstack([xyz, places[kept]]),
+    )
+
+
 def _reference(rng: np.random.Generator, profiles: np.ndarray) -> anndata.AnnData:
     kind = np.repeat(np.arange(len(profiles)), 150)
     rates = profiles[kind] * rng.gamma(4, 1 / 4, (len(kind), len(GENES))) * rng.lognormal(5.3, 0.3, (len(kind), 1))
@@ -156,6 +179,7 @@ def simulate_tissue(*, seed: int = 0, size_um: tuple[float, float] = (640, 480))
         np.append(gene, loose_gene),
         np.vstack([xyz, loose_xyz]),
     )
+    cell, gene, xyz = _add_diffuse(np.random.default_rng([seed, 1]), cells, (cell, gene, xyz), box)
     rows = rng.permutation(np.flatnonzero(box.contains(xyz[:, 0], xyz[:, 1])))
     x, y, z = xyz[rows].astype(np.float32).T
     grown = grid.sample(nearest_labels(nuclei, 5 / _PIXEL_UM), x, y).astype(np.int32)

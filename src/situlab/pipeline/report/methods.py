@@ -14,6 +14,7 @@ from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTER
 from situlab.pipeline.report.blocks import Listing, Part, quoted
 from situlab.pipeline.report.citations import DESCRIPTIONS, Description, Paper
 from situlab.pipeline.report.scene import Scene
+from situlab.segment.assign import USED
 from situlab.store.results import Result
 from situlab.store.workspace import Workspace
 
@@ -105,6 +106,9 @@ def _step_sentences(results: list[Result], names: dict[str, str]) -> list[str]:
         parents = _parents(made[0].provenance.origin, names) if len(made) == 1 else []
         words += f", giving {quoted(result.name for result in made)}" + (f" from {quoted(parents)}" if parents else "")
         sentences.append(f"{words} ({stated})." if stated else f"{words}.")
+    for result in results:
+        evidence = (line.removeprefix(USED) for line in result.report if line.startswith(USED))
+        sentences += [f"The cells of “{result.name}” were drawn from{words}" for words in evidence]
     if renamed := [
         result.name for result in results if result.classes != result.first_classes and result.kind != "regions"
     ]:

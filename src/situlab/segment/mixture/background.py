@@ -6,10 +6,7 @@ from scipy import ndimage
 from situlab.model.geometry import Box, Grid
 from situlab.numerics.buckets import group_order
 from situlab.segment.mixture.cells import compiled
-
-_GENE_BIN_UM = 7.0
-# The genes of a neighbourhood are drawn towards the section's, as by this many transcripts.
-_GENE_PRIOR = 60.0
+from situlab.segment.mixture.state import Points, Tissue, Tuning
 
 
 def smooth_density(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, box: Box, width_um: float) -> np.ndarray:
@@ -40,12 +37,15 @@ def _count_neighbours(bins: np.ndarray, order: np.ndarray, starts: np.ndarray, n
     return found
 
 
-def local_enrichment(x: np.ndarray, y: np.ndarray, gene: np.ndarray, frequency: np.ndarray, box: Box) -> np.ndarray:
-    """How much commoner each transcript's gene is within about 10 µm of it than in the section."""
-    grid = Grid.covering(box.pad(2 * _GENE_BIN_UM), _GENE_BIN_UM)
-    rows, columns = grid.locate(x, y)
+def local_enrichment(points: Points, tissue: Tissue, tuning: Tuning, box: Box) -> np.ndarray:
+    """How much commoner each transcript's gene is within about four cell radii of it than in the section."""
+    frequency = tissue.profiles.frequency
+    bin_um = tuning.background_bin * tissue.scale_um
+    grid = Grid.covering(box.pad(2 * bin_um), bin_um)
+    rows, columns = grid.locate(points.x, points.y)
     height, width = grid.shape
     bins = rows * width + columns
-    same = _count_neighbours(bins, *group_order(gene, len(frequency)), height * width, width)
+    same = _count_neighbours(bins, *group_order(points.gene, len(frequency)), height * width, width)
     others = _count_neighbours(bins, np.arange(len(bins)), np.array([0, len(bins)]), height * width, width)
-    return (same / frequency[gene] + np.float32(_GENE_PRIOR)) / (others + np.float32(_GENE_PRIOR))
+    prior = np.float32(tuning.background_prior)
+    return (same / frequency[points.gene] + prior) / (others + prior)

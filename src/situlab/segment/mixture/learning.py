@@ -7,6 +7,7 @@ from situlab.model.geometry import Grid
 from situlab.segment.mixture.profiles import learn_profiles
 from situlab.segment.mixture.scene import Scene
 from situlab.segment.mixture.state import Profiles, Tissue
+from situlab.segment.nuclei import round_size
 
 SCALE_RANGE_UM = (2.0, 25.0)
 _USUAL_SCALE_UM = 5.5
@@ -53,7 +54,7 @@ def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_u
             halo_um = _median([some["halo"] for some in cells], tissue.halo_um)
             radius_um = _median([2 * (c["xx"] * c["yy"] - c["xy"] ** 2) ** 0.25 for c in cells], tissue.scale_um)
             tissue = tissue._replace(
-                scale_um=scale_um or float(np.clip(radius_um, *SCALE_RANGE_UM)),
+                scale_um=scale_um or round_size(float(np.clip(radius_um, *SCALE_RANGE_UM))),
                 halo_um=tissue.halo_um if scale_um else halo_um,
                 cell_size=_median([some["size"] for some in cells], 0),
                 depth_variance=_median([some["depth_variance"] for some in cells], 0.8) if has_nuclei else 0.8,
@@ -61,7 +62,7 @@ def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_u
             )
         return tissue._replace(depth_variance=max(tissue.depth_variance, 0.05))
 
-    start_um = scale_um or max(_USUAL_SCALE_UM, 1.5 * nucleus_um)
+    start_um = scale_um or round_size(max(_USUAL_SCALE_UM, 1.5 * nucleus_um))
     tissue = Tissue(
         scale_um=start_um,
         halo_um=max(start_um - nucleus_um, 0.5),

@@ -9,25 +9,51 @@ from situlab.segment.mixture.state import Profiles
 
 _LEAST_COUNT = 4
 _CELLS_PER_TYPE = 15
+_FEWEST_CELLS = 3
+_POWER_STEPS = 20
 _ROUNDS = 12
 
 
-def _seed_types(counts: sparse.csr_array, n_types: int, rng: np.random.Generator) -> np.ndarray:
-    """Start from k-means++ centres, by the angle between square-root counts; each cell joins the nearest."""
+def _best_split(units: sparse.csr_array, weights: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
+    """Part some cells along the direction in which they differ most. Returns how much that explains, and one part."""
+    weights = weights / weights.sum()
+    direction = start
+    for _ in range(_POWER_STEPS):
+        along = units @ direction
+        along -= weights @ along
+        direction = units.T @ (weights * along)
+        direction /= np.linalg.norm(direction) + 1e-30
+    part = along > 0
+    if min(part.sum(), (~part).sum()) < _FEWEST_CELLS:
+        return 0.0, part
+    return float(weights @ along**2), part
+
+
+def _first_types(counts: sparse.csr_array, n_types: int, rng: np.random.Generator) -> np.ndarray:
+    """Split the most varied group of cells in two until there are enough, by their square-root counts.
+
+    Unlike k-means from random centres, this gives nearly the same groups for nearly the same cells, and for any seed.
+    """
     totals = counts.sum(axis=1)
     units = sparse.csr_array(counts.multiply(1 / totals[:, None])).sqrt()
-    likeness = np.zeros((len(totals), 0))
-    for _ in range(n_types):
-        # A large cell's distance is less of an accident, so it is the likelier centre.
-        gaps = np.maximum(1 - likeness.max(axis=1, initial=0), 1e-6) ** 2 * totals
-        trials = rng.choice(len(totals), 4, p=gaps / gaps.sum())
-        tried = units @ units[trials].toarray().T
-        best = (np.maximum(tried, likeness.max(axis=1, initial=0)[:, None]) * totals[:, None]).sum(axis=0).argmax()
-        likeness = np.column_stack([likeness, tried[:, best]])
-    for _ in range(5):
-        centres = units.T @ (np.eye(n_types)[likeness.argmax(axis=1)] * np.sqrt(totals)[:, None])
-        likeness = units @ (centres / (np.linalg.norm(centres, axis=0) + 1e-9))
-    return np.eye(n_types)[likeness.argmax(axis=1)]
+    # The search starts from how unevenly each gene is spread, which is near its end already.
+    start = units.power(4).sum(axis=0) * rng.uniform(0.99, 1.01, counts.shape[1])
+
+    def weigh(cells: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        variance, part = _best_split(units[cells], totals[cells], start)
+        return variance * np.sqrt(len(cells)), cells, part
+
+    groups = [weigh(np.arange(len(totals)))]
+    while len(groups) < n_types:
+        groups.sort(key=lambda group: group[0])
+        if not groups[-1][0]:
+            break
+        _, cells, part = groups.pop()
+        groups += [weigh(cells[part]), weigh(cells[~part])]
+    membership = np.zeros((len(totals), len(groups)))
+    for kind, (_, cells, _) in enumerate(sorted(groups, key=lambda group: -len(group[1]))):
+        membership[cells, kind] = 1
+    return membership
 
 
 def learn_profiles(
@@ -38,14 +64,14 @@ def learn_profiles(
     n_types = min(n_types, counts.shape[0] // _CELLS_PER_TYPE)
     enrichment, abundance = np.ones((len(frequency), 1)), np.ones(1)
     if n_types > 1:
-        membership = _seed_types(counts, n_types, np.random.default_rng(seed))
+        membership = _first_types(counts, n_types, np.random.default_rng(seed))
         for _ in range(_ROUNDS):
             pooled = counts.T @ membership
             # A tenth of a transcript for each gene, so that large panels are smoothed more.
             prior = max(len(frequency) / 10, 10)
             enrichment = (pooled / frequency[:, None] + prior) / (pooled.sum(axis=0) + prior)
             enrichment = (1 - smoothing) * enrichment + smoothing
-            abundance = (membership.sum(axis=0) + 0.5) / (len(membership) + 0.5 * n_types)
+            abundance = (membership.sum(axis=0) + 0.5) / (len(membership) + 0.5 * membership.shape[1])
             odds = counts @ np.log(enrichment) + np.log(abundance)
             membership = np.exp(odds - odds.max(axis=1, keepdims=True))
             membership /= membership.sum(axis=1, keepdims=True)

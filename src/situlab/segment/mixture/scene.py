@@ -19,7 +19,6 @@ NUCLEUS_REACH = 3.5
 _FOUNDER_REACH = 2.2
 _FOUNDED_CANDIDATES = 3
 _HOPELESS = 1e-4
-_CROWDING_WIDTH_UM = 6.0
 
 
 @compiled
@@ -48,7 +47,7 @@ class Scene:
             depth=self.depth_um,
             gene=transcripts.gene[self.order],
             nucleus=seeds.labels[self.order],
-            crowding=smooth_density(x, y, None, self.box, _CROWDING_WIDTH_UM),
+            crowding=np.zeros_like(x),
             draw=draws(transcripts.id[self.order]).astype(np.float32),
             buckets=buckets,
         )
@@ -58,7 +57,12 @@ class Scene:
     def start(self, tissue: Tissue, *, prior_confidence: float, prior: Prior | None = None) -> None:
         """Begin with each territory, or else with each nucleus and a thin rim around it."""
         tuning = self.tuning
-        points = self.points = self.points._replace(depth=self.depth_um / np.float32(tissue.depth_um or 1))
+        points = self.points = self.points._replace(
+            depth=self.depth_um / np.float32(tissue.depth_um or 1),
+            crowding=smooth_density(
+                self.points.x, self.points.y, None, self.box, tuning.crowding_width * tissue.scale_um
+            ),
+        )
         self.cells["halo"] = tissue.halo_um
         limit_um = NUCLEUS_REACH * tissue.scale_um
         pairs, nearest = pair_up(points, self.cells, self._reach, limit_um=limit_um, n_nearest=tuning.n_candidates)
@@ -67,16 +71,21 @@ class Scene:
         inside = nucleus == pairs.cell + 1
         # The odds that a transcript in a nucleus is that cell's rise by 1 / (1 - confidence).
         pairs.bonus[:] = np.float32(-np.log2(max(1 - prior_confidence, 1e-9))) * inside
-        self._genes = local_enrichment(points.x, points.y, points.gene, tissue.profiles.frequency, self.box)
+        self._genes = local_enrichment(points, tissue, tuning, self.box)
         self.level = np.full(len(points.x), tissue.background, np.float32)
         self._outside: np.ndarray | None = None
+        self._stray_share = np.full(len(points.x), tuning.stray_share, np.float32)
         if prior is None:
             pairs.share[:] = np.where(nucleus > 0, inside, 0.7 * nearest * (pairs.edge < tissue.halo_um))
             return
         chance = prior.chances(points, self.order, pairs)
+        self._stray_share[prior.mask[self.order] > 0] = tuning.stray_share_in_masks
         self.cells["shape_share"] = 1 - tuning.territory_share
+        least = np.float32(tuning.least_chance_in_depth if tissue.depth_um else tuning.least_chance)
         # A territory's density is its chance times the local density.
-        density = (chance ** np.float32(tuning.territory_power) + np.float32(tuning.least_chance)) * points.crowding[pairs.point]
+        density = (chance ** np.float32(tuning.territory_power) + least) * points.crowding[
+            pairs.point
+        ]
         pairs.bonus[:] += np.float32(tuning.territory_share) * np.log2(density)
         pairs.share[:] = chance
         self._outside = 1 - np.bincount(pairs.point, chance, len(points.x)).astype(np.float32).clip(0, 1)
@@ -88,7 +97,7 @@ class Scene:
         if self._outside is not None:
             outside = np.float32(tuning.outside_weight) * self._outside * crowding
             density = outside ** np.float32(tuning.territory_share) * density ** np.float32(1 - tuning.territory_share)
-        return (density + np.float32(tuning.stray_share) * crowding) * self._genes
+        return (density + self._stray_share * crowding) * self._genes
 
     def settle(self, tissue: Tissue, n_rounds: int, *, free: bool = False) -> None:
         background = self._background()
@@ -98,12 +107,13 @@ class Scene:
 
     def loose(self) -> np.ndarray:
         """The chance that each transcript belongs to the background's level, and neither to a cell nor to strays."""
-        strays = np.float32(self.tuning.stray_share) * self.points.crowding * self._genes
+        strays = self._stray_share * self.points.crowding * self._genes
         return ((self._background() - strays) / self.explained).clip(0, 1)
 
     def fit_level(self, tissue: Tissue) -> None:
         """Set the background's level at each place from the transcripts around that no cell has."""
-        level = smooth_density(self.points.x, self.points.y, self.loose(), self.box, self.tuning.background_width_um)
+        width_um = self.tuning.background_width * tissue.scale_um
+        level = smooth_density(self.points.x, self.points.y, self.loose(), self.box, width_um)
         self.level = np.maximum(level, np.float32(tissue.background / 4))
 
     def found_cells(self, tissue: Tissue) -> None:

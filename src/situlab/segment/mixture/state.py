@@ -14,10 +14,11 @@ class Tuning(NamedTuple):
     territory_share: float = 0.6
     # The network's chances are raised to this power where cells compete.
     territory_power: float = 1.3
-    # No cell is ruled out by its territory alone.
+    # No cell is ruled out by its territory alone, least of all where depth can show that it reaches under another.
     least_chance: float = 0.0003
+    least_chance_in_depth: float = 0.04
     # The network learned from outlines that miss much of a cell's rim, so its odds against a cell are cut to this.
-    outside_weight: float = 0.1
+    outside_weight: float = 0.06
     # The shares of the three views among themselves.
     halo_share: float = 0.1
     ellipse_share: float = 0.2
@@ -37,13 +38,19 @@ class Tuning(NamedTuple):
     # A cell's counts are not independent draws from its type, so their evidence for a type is discounted.
     type_weight: float = 0.5
     # Cells exclude each other, so between cells, position counts for more than densities alone say.
-    sharpness: float = 1.5
-    # The background has its local level, smoothed over a width, and a share of the local density for strays.
-    background_width_um: float = 12.0
-    stray_share: float = 0.07
+    sharpness: float = 1.7
+    # The background has its local level, and a share of the local density for strays. Within cells that are known
+    # already, strays are all that is left to find, and their share is larger.
+    stray_share: float = 0.13
+    stray_share_in_masks: float = 0.37
+    # In cell radii: the widths over which density and the background's level are smoothed, and the bins for its genes.
+    crowding_width: float = 1.3
+    background_width: float = 2.5
+    background_bin: float = 2.5
+    background_prior: float = 60.0
     # A cell without a nucleus is this many times as dense as the background's level, and no longer than this many
     # cell radii from its middle.
-    least_contrast: float = 4.0
+    least_contrast: float = 9.0
     longest_reach: float = 2.0
     # The log likelihoods that a cell without a nucleus must gain to be tried, to stay, and to stay apart.
     birth_gain: float = 4.0

@@ -69,7 +69,9 @@ def cell_chances(labels: np.ndarray, presence: np.ndarray, affinity: np.ndarray)
 
 
 @compiled
-def chances_at(chances: Chances, rows: np.ndarray, columns: np.ndarray, point: np.ndarray, cell: np.ndarray) -> np.ndarray:
+def chances_at(
+    chances: Chances, rows: np.ndarray, columns: np.ndarray, point: np.ndarray, cell: np.ndarray
+) -> np.ndarray:
     """The chance of each `cell` at its `point`, interpolated between pixels. Points lie at `rows` and `columns`."""
     height, width, _ = chances.cell.shape
     found = np.zeros(len(point), np.float32)

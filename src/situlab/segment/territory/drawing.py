@@ -18,19 +18,19 @@ _WHOLE_SHARE = 0.7
 # A territory, or a known cell, holds a nucleus if it has this share of it.
 _HOLDING_SHARE = 0.25
 _SHARED_REACH_PX = 15
-# A territory with no nucleus is this many times as dense as the background around it, and the network this sure.
+# A territory with no nucleus is this many times as dense as the background around it.
 _LEAST_CONTRAST = 2.5
-_LEAST_CERTAINTY = 0.4
+# How sure the network must be of such a territory, beside nuclei that it may revise and beside ones that it may not.
+_LEAST_CERTAINTY = (0.25, 0.45)
 _BACKGROUND_WIDTH_UM = 12.0
 # Where under this share of the surroundings is free of cells, the section's own background counts for more.
 _BACKGROUND_PRIOR = 0.25
 
 
 class Rules(NamedTuple):
-    """What may be done with nuclei, and what a territory without one needs. `background` is per µm²."""
+    """Whether nuclei may be split and joined, and what a territory without one needs. `background` is per µm²."""
 
-    split_nuclei: bool
-    join_nuclei: bool
+    revise_nuclei: bool
     least_transcripts: float
     background: float
 
@@ -88,9 +88,9 @@ def _house_nuclei(
     share = overlaps.max(axis=1).toarray()
     home[share < _HOLDING_SHARE] = 0
     in_mask = (home > 0) & (home <= n_masks)
-    whole = ~(rules.split_nuclei & (home > 0) & (share < _WHOLE_SHARE * overlaps.sum(axis=1)))
+    whole = ~(rules.revise_nuclei & (home > 0) & (share < _WHOLE_SHARE * overlaps.sum(axis=1)))
     moves_out = home == 0
-    if not rules.join_nuclei:
+    if not rules.revise_nuclei:
         moves_out |= ~in_mask & (np.bincount(home)[home] > 1)
     moves_out[0] = False
     own = np.where(moves_out, labels.max() + np.cumsum(moves_out), home)
@@ -123,11 +123,11 @@ def _convincing(labels: np.ndarray, n_cells: int, window: Window, outputs: Outpu
     # Directions are short where the network cannot tell which of several centres is a pixel's.
     certainty = outputs.presence * np.hypot(*outputs.directions)
     area, size, expected, certain = (
-        np.bincount(labels.ravel(), values.ravel(), n_cells + 1)
-        for values in (~free, counts, background, certainty)
+        np.bincount(labels.ravel(), values.ravel(), n_cells + 1) for values in (~free, counts, background, certainty)
     )
+    least_certainty = _LEAST_CERTAINTY[0] if rules.revise_nuclei else _LEAST_CERTAINTY[1]
     dense = size >= np.maximum(rules.least_transcripts, _LEAST_CONTRAST * expected)
-    return dense & (certain >= _LEAST_CERTAINTY * area)
+    return dense & (certain >= least_certainty * area)
 
 
 def draw_territories(window: Window, outputs: Outputs, rules: Rules) -> Territories:

@@ -17,9 +17,9 @@ from situlab.segment.territory.genes import gene_vectors
 from situlab.segment.territory.inputs import stain_planes, transcript_planes, usual_density
 
 _BIN_PX = 8
-_PIXEL_RANGE_UM = (0.7, 5.0)
+_PIXEL_RANGE_UM = (0.84, 5.0)
 # In the network's training, the lower quartile of the diameters, and the radius of a typical cell.
-_SMALL_DIAMETER_PX = {"nuclei": 5.3, "masks": 6.5}
+_SMALL_DIAMETER_PX = {"nuclei": 5.5, "masks": 6.5}
 _CELL_RADIUS_PX = 4.6
 # A nuclear stain is at least this much brighter in the nuclei than on average, as a share of its range.
 _LEAST_CONTRAST = 0.08
