@@ -36,8 +36,10 @@ def squares(tmp_path):
 def test_edits_move_only_their_own_transcripts_and_the_kept_result_is_ordinary(work, tmp_path):
     parent, points = work["assign"], points_of(work)
     before, files = parent.labels(points), contents(parent.folder)
-    edits, rng = Corrections(work, "assign"), np.random.default_rng(0)
-    a, b, c, d, e = rng.choice(np.flatnonzero(np.bincount(before)[1:] > 50) + 1, 5, replace=False).tolist()
+    edits = Corrections(work, "assign")
+    # Five large cells from left to right, so far apart that no edit reaches another's cell.
+    large = np.flatnonzero(np.bincount(before)[1:] > 50)
+    a, b, c, d, e = (int(large[np.abs(parent.positions[large, 0] - x).argmin()]) + 1 for x in range(40, 400, 80))
     edits.merge(a, partner := neighbours(parent, a)[0])
     edits.delete(b)
     half = edits.split(c)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_WHOLE, _AUTOMATIC_SKETCH = 250_000, 100_000
+_RESOLUTIONS = {"types": 0.7, "paper": 1.0}
 _VOTERS = 15
 _LEAST_CELLS = 3
 
@@ -44,10 +45,10 @@ def extend_labels(
 class Cluster(GraphMethod):
     """Cluster the cells by their counts.
 
-    The defaults are the best workflow of Marco Salas et al. 2025: scale each cell to 100, take the logarithm,
-    standardise each gene, keep all components, link 16 neighbours with UMAP's weights, and run Louvain. Clusters
-    are numbered from 0 by size, and cells that fail the filter have none. Beyond 20,000 cells, up to a tenth of
-    the neighbours are missed.
+    Each cell is scaled to 100 and logged, and each gene standardised. In 30 components, 16 neighbours are linked with
+    UMAP's weights, and Louvain runs at a resolution of 0.7. The preset `paper` keeps all components and has a
+    resolution of 1, as in Marco Salas et al. 2025. Clusters are numbered from 0 by size, and cells that fail the
+    filter have none. Beyond 20,000 cells, up to a tenth of the neighbours are missed.
 
     Through a sketch, only the sketch is clustered, with the resolution divided by the fourth root of its fraction.
     Every cell then takes the commonest cluster of its 15 nearest sketch cells in 50 components, and
@@ -58,7 +59,9 @@ class Cluster(GraphMethod):
     title: ClassVar[str] = "Cluster"
     column: ClassVar[str] = "cluster"
 
-    resolution: float = parameter(1.0, "Resolution", "Higher gives more clusters.", ge=0.01, le=50)
+    resolution: float | None = parameter(
+        None, "Resolution", "Higher gives more clusters. By default 0.7, or 1 with the preset `paper`.", ge=0.01, le=50
+    )
     n_clusters: int | None = parameter(
         None, "Or clusters", "Search for the resolution that gives this many.", ge=2, le=500
     )
@@ -95,7 +98,7 @@ class Cluster(GraphMethod):
         graph, columns = self.graph(features.points(slice(None) if sketch is None else among), monitor), {}
         monitor.update("Clustering")
         # At one resolution, a smaller graph has fewer communities. This keeps their number about the same.
-        resolution = self.resolution * (len(rows) / len(among)) ** 0.25
+        resolution = (self.resolution or _RESOLUTIONS[self.preset]) * (len(rows) / len(among)) ** 0.25
         labels, resolution = find_communities(
             graph,
             self.algorithm,

@@ -119,7 +119,7 @@ class Domains(CellMethod):
         if self.approach == "neighbour-types":
             types = cells.labels
             if types is None:
-                clusters = Cluster(seed=self.seed, min_counts=0, min_genes=0)
+                clusters = Cluster(preset="paper", seed=self.seed, min_counts=0, min_genes=0)
                 sketch = np.random.default_rng(self.seed).permutation(len(cells)) < self.n_cells
                 types = clusters.apply(cells, monitor, None if sketch.all() else sketch).table.iloc[:, 0].cat.codes
             values = sparse.csr_matrix(indicator(np.asarray(types, int) + 1)[:, 1:])

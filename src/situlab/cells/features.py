@@ -15,6 +15,8 @@ from situlab.numerics.neighbours import nearest_neighbours, umap_graph
 
 _MOST_WHOLE_GENES = 1000
 _USUAL_COMPONENTS = 50
+# Further components are mostly single rare genes, each of which would lead a cluster of its own.
+_TYPE_COMPONENTS = 30
 _MOST_RESIDUALS = 100_000_000
 
 
@@ -78,8 +80,15 @@ def pearson_residuals(counts: sparse.csr_matrix) -> sparse.csr_matrix:
 
 
 class GraphMethod(CellMethod):
-    """A method on the cells' neighbour graph. The defaults are the best workflow of Marco Salas et al. 2025."""
+    """A method on the cells' neighbour graph."""
 
+    preset: Literal["types", "paper"] = parameter(
+        "types",
+        "Preset",
+        "What the components and the resolution are where they are not set. `types` aims at clusters that are cell "
+        "types, and `paper` is the best workflow of Marco Salas et al. 2025.",
+        advanced=True,
+    )
     min_counts: float = parameter(10, "Least counts", "Cells with fewer are left out.", advanced=True, ge=0, le=100_000)
     min_genes: int = parameter(3, "Least genes", "Cells with fewer are left out.", advanced=True, ge=0, le=10_000)
     normalise: Literal["total", "median", "none", "pearson"] = parameter(
@@ -99,7 +108,12 @@ class GraphMethod(CellMethod):
     )
     scale: bool = parameter(True, "Scale", "Standardise each gene.", advanced=True)
     n_components: int | None = parameter(
-        None, "Components", "By default all, or 50 for over 1,000 genes.", advanced=True, ge=2, le=_MOST_WHOLE_GENES
+        None,
+        "Components",
+        "By default 30. With the preset `paper`, all, or 50 for over 1,000 genes.",
+        advanced=True,
+        ge=2,
+        le=_MOST_WHOLE_GENES,
     )
     n_neighbours: int = parameter(16, "Neighbours", "For each cell, itself included.", advanced=True, ge=3, le=100)
     seed: int = parameter(0, "Seed", "For all that is random.", advanced=True, ge=0, le=1_000_000)
@@ -132,7 +146,8 @@ class GraphMethod(CellMethod):
         matrix = pearson_residuals(counts) if residuals else self._chosen(counts, total)
         mean, variance = moments(matrix)
         weight = unit_weights(variance) if self.scale and not residuals else np.ones(len(mean))
-        n_components = self.n_components or (len(mean) if len(mean) <= _MOST_WHOLE_GENES else _USUAL_COMPONENTS)
+        of_paper = len(mean) if len(mean) <= _MOST_WHOLE_GENES else _USUAL_COMPONENTS
+        n_components = self.n_components or (of_paper if self.preset == "paper" else _TYPE_COMPONENTS)
         monitor.update("Finding components")
         axes = principal_axes(matrix, n_components, weight=weight) if n_components < len(mean) else None
         return Features(rows, matrix, mean, weight, axes)

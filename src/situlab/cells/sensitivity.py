@@ -44,7 +44,7 @@ STEPS: dict[str, Settings] = {
 
 
 def paper_workflows() -> Iterator[tuple[str, Settings]]:
-    """The paper's grid for simulated data, each named by how it differs from `Cluster`'s defaults."""
+    """The paper's grid for simulated data, each named by how it differs from the paper's best."""
 
     def choices(steps: dict[str, Settings]) -> list[dict[str, Settings]]:
         return [{}, *({name: settings} for name, settings in steps.items())]
@@ -68,7 +68,12 @@ def seconds_to_cluster(n_cells: int, n_genes: int) -> float:
 def clusters_of(cells: Cells, settings: Settings, monitor: Monitor) -> np.ndarray:
     """Each cell's cluster. A workflow that cannot be run on these cells leaves all in none."""
     try:
-        return Cluster(**settings).apply(cells, monitor.quiet()).table.iloc[:, 0].cat.codes.to_numpy(np.int64)
+        return (
+            Cluster(preset="paper", **settings)
+            .apply(cells, monitor.quiet())
+            .table.iloc[:, 0]
+            .cat.codes.to_numpy(np.int64)
+        )
     except Cancelled:
         raise
     except SitulabError:
@@ -85,8 +90,8 @@ def _kept_company(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 class Sensitivity(CellMethod):
     """Change one step of the clustering at a time, and see how far the clusters move.
 
-    Each variant is aimed at the number of clusters that the defaults give, and is compared with those. Another seed
-    shows what chance alone does. A cell's `stability` is the mean overlap of its own cluster with its cluster in
+    Each variant is aimed at the number of clusters that the paper's workflow gives, and is compared with those.
+    Another seed shows what chance alone does. A cell's `stability` is the mean overlap of its own cluster with its cluster in
     each variant, from 0 to 1. Cells outside the sketch have none.
     """
 
@@ -95,7 +100,7 @@ class Sensitivity(CellMethod):
     column: ClassVar[str] = "stability"
 
     n_cells: int = parameter(20_000, "Sketch", "The most cells to use, drawn at random.", ge=100, le=20_000_000)
-    resolution: float = parameter(1.0, "Resolution", "That of the defaults' clusters.", advanced=True, ge=0.01, le=50)
+    resolution: float = parameter(1.0, "Resolution", "That of the first clusters.", advanced=True, ge=0.01, le=50)
     seed: int = parameter(0, "Seed", "For the sketch.", advanced=True, ge=0, le=1_000_000)
     wait: bool = patience_parameter()
 

@@ -13,14 +13,14 @@ from situlab.export.tables import check_new
 from situlab.model.cells import CellMethod, Findings
 from situlab.model.errors import SitulabError
 from situlab.pipeline.cells import analyse_cells, run_cells, with_findings
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.downstream import describe_agreement, impute_genes, score_agreement
-from situlab.pipeline.exporting import check_target
-from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import CELL_METHODS
 from situlab.pipeline.workflows import PanelCounts, simulate_panel
 from situlab.pipeline.writers import cell_data
-from situlab.readers.cells import cell_files, read_cells
+from situlab.readers.cells import read_cells
 from situlab.store.files import atomic
+from situlab.store.guard import protect
 from situlab.store.workspace import is_workspace
 
 _ROWS_PRINTED = 20
@@ -62,6 +62,7 @@ def command(kind: type[CellMethod]) -> Callable[..., None]:
         method: Any = None,
     ) -> None:
         method, saving = method or kind(), Saving(output=table, plot=plot, overwrite=overwrite)
+        protect(method.files())
         saving.check()
         if output:
             check_new(output, (".h5ad",), overwrite=overwrite)
@@ -70,7 +71,7 @@ def command(kind: type[CellMethod]) -> Callable[..., None]:
                 work = open_workspace(cells, monitor)
                 owner = segmentation_named(work, segmentation)
                 if output:
-                    check_target(output.resolve(), "h5ad", overwrite=overwrite, work=work)
+                    check_new(output, (".h5ad",), overwrite=overwrite)
                 kept = run_cells(work, method, owner.name, name, replace=replace, monitor=monitor)
                 rows = kept.table
                 if not kind.on_genes:
@@ -80,11 +81,10 @@ def command(kind: type[CellMethod]) -> Callable[..., None]:
             else:
                 if name:
                     raise SitulabError(f"{cells} is not a workspace, so it takes no --name.")
-                if output and output.exists() and any(output.samefile(file) for file in cell_files(cells).values()):
-                    raise SitulabError(f"{output} is the input, which is never written to. Choose another name.")
                 data = read_cells(cells)
                 found = analyse_cells(data, method, sample_key=sample_key, monitor=monitor)
             if output and data is not None:
+                check_new(output, (".h5ad",), overwrite=overwrite)
                 output.parent.mkdir(parents=True, exist_ok=True)
                 with atomic(output) as draft:
                     save_h5ad(with_findings(data, method, found), draft)
@@ -151,9 +151,8 @@ def _simulate(
     method: Any = None,
 ) -> None:
     method = method or PanelCounts.model_validate({})
+    protect([method.reference])
     check_new(output, (".h5ad",), overwrite=overwrite)
-    if output.resolve() == method.reference.resolve():
-        raise SitulabError(f"{output} is the input, which is never written to. Choose another name.")
     with atomic(output) as draft:
         save_h5ad(made := simulate_panel(method), draft)
     print(f"{made.n_obs:,} cells of {made.n_vars:,} genes, in {output}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from situlab.cli.options import NOWHERE, Json, LabelKey, Saving, Work, as_pairs, open_workspace
-from situlab.cli.output import print_json, progress
+from situlab.cli.output import print_json, progress, say
 
 
 def classes(
@@ -27,7 +27,7 @@ def classes(
     saving: Saving = NOWHERE,
 ) -> None:
     """List, name and merge the classes of a map or of cells. The plot is a heat map of their genes."""
-    from situlab.pipeline.classes import class_table, marker_table, name_classes, signature_table
+    from situlab.pipeline.classes import class_table, describe_naming, marker_table, name_classes, signature_table
 
     saving.check()
     with progress() as monitor:
@@ -45,7 +45,8 @@ def classes(
         if colour:
             opened.colour_classes(name, as_pairs(colour, "NAME=#rrggbb"))
         if reference or cells or label_key:
-            name_classes(opened, name, reference, label_key, cells=cells, monitor=monitor)
+            named = name_classes(opened, name, reference, label_key, cells=cells, monitor=monitor)
+            say("\n".join(describe_naming(named)))
         tables: Any = {"classes": class_table, "signatures": signature_table, "markers": marker_table}
         found = tables[table](opened, name, monitor=monitor)
         saving.save(found, plotted=signature_table(opened, name, monitor=monitor) if saving.plot else None)

@@ -26,11 +26,13 @@ from situlab.cli.options import (
 from situlab.cli.output import print_json, print_scores, progress, say
 from situlab.cli.recipe import save_recipe
 from situlab.model.errors import SitulabError, explain
+from situlab.model.results import GIVEN
 
 app = App(
     name="situlab",
     help="See, segment, score and export imaging-based spatial transcriptomics.",
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
 )
 app.command("situlab.cli.segment:app", name="segment", help="Segment a section, and keep the result in its workspace.")
 app.command("situlab.cli.maps:app", name="map", help="Map a section, and keep the result in its workspace.")
@@ -79,7 +81,8 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
             work = input.open(data, workspace, monitor)
             summary = Summary.of(work)
             results = {name: result.kind for name, result in work.results(Result).items()}
-            given = [line for cells in work.segmentations.values() if cells.given for line in cells.report]
+            theirs = [cells for cells in work.segmentations.values() if cells.provenance.origin.method in GIVEN]
+            given = list(dict.fromkeys(line for cells in theirs for line in cells.report))
         elif "counts" in (source := find_source(data, input.options)).vendor:
             return _cell_info(Path(data), input.sample_key, json=json)
         else:
@@ -173,10 +176,16 @@ def run(
         raise SitulabError(f"{len(failed)} of {len(data)} sections failed: {', '.join(failed)}.")
 
 
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A failure that the user can mend exits with one message and no traceback."""
     # tifffile logs the damage that our own message goes on to name.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    logging.getLogger("situlab").handlers = [_Saying()]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter, validators
 
-from situlab.cli.output import progress, say
+from situlab.cli.output import progress
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
-from situlab.model.source import OpenOptions
+from situlab.model.source import OpenOptions, Units
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ WorkOption = Annotated[
 ]
 Reference = Annotated[Path | None, Parameter(help="A single-cell reference with raw counts, as h5ad.")]
 LabelKey = Annotated[str | None, Parameter(help="The reference's column of cell types.")]
-From = Annotated[str | None, Parameter(name="--from", help="The segmentation. By default the newest.")]
+From = Annotated[str | None, Parameter(name="--from", help="The segmentation. By default the newest whole cells.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, to standard output.")]
 Replace = Annotated[bool, Parameter(help="Replace a different result that has the same name.")]
 
@@ -70,7 +70,7 @@ class Input:
 
     image: Path | None = None
     pixel_size: float | None = None
-    units: Literal["um", "px"] | None = None
+    units: Units | None = None
     sample_key: str | None = None
     column: tuple[str, ...] = ()
     transform: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
@@ -94,14 +94,8 @@ class Input:
         self, data: str, workspace: Path | None, monitor: Monitor, compute: "Compute | None" = None
     ) -> "Workspace":
         from situlab.pipeline.opening import open_section
-        from situlab.pipeline.registration import registration_of
 
-        work = open_section(data, workspace, **self.options.model_dump(), compute=compute, monitor=monitor)
-        for fault in list(work.input_faults.values())[:1]:
-            say(fault)
-        if (found := registration_of(work)) and found.verdict == "unknown":
-            say(found.message)
-        return work
+        return open_section(data, workspace, **self.options.model_dump(), compute=compute, monitor=monitor)
 
 
 @Parameter(name="*", group=Group("Computing", sort_key=3))

@@ -45,6 +45,9 @@ def _command(kind: type[Segmenter]) -> Callable[..., None]:
             f"{cells.name}: {cells.n_cells:,} cells with {cells.assigned_fraction:.0%} of the transcripts, "
             f"in {work.path}"
         )
+        for role, identifier in cells.provenance.origin.parents.items():
+            names = [name for name, parent in work.segmentations.items() if parent.id == identifier]
+            print(f"It started from the {role} {', '.join(map(repr, names))}.")
         for line in cells.report:
             print(line)
 

@@ -8,6 +8,7 @@ from typing import Any
 import anndata
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from situlab.model.monitor import Monitor
 from situlab.model.section import Image, Section
@@ -24,10 +25,51 @@ def _backdrop(image: Image) -> tuple[np.ndarray, float]:
     return np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2), image.pixel_um * 2**level
 
 
+def _as_key(name: str) -> str:
+    """HDF5 takes a slash for a folder and a dot for the folder itself, and anndata keeps _index for itself."""
+    return f"{name}_" if name in (".", "..", "_index") else name.replace("/", "_")
+
+
+def _with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A table without pandas's own string type, which anndata writes in a form that R cannot read."""
+    table = table.copy()
+    if isinstance(table.index.dtype, pd.StringDtype):
+        table.index = pd.Index(table.index, dtype=object)
+    for name, column in table.items():
+        if isinstance(column.dtype, pd.StringDtype):
+            column = column.astype("category") if column.hasnans else column.astype(object)
+        if column.dtype == "category" and isinstance(column.cat.categories.dtype, pd.StringDtype):
+            column = column.cat.rename_categories(pd.Index(column.cat.categories, dtype=object))
+        table[name] = column
+    return table
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    return _with_plain_text(value) if isinstance(value, pd.DataFrame) else value
+
+
 def save_h5ad(data: anndata.AnnData, path: Path) -> None:
-    # Text that was read with pandas's own string type is written back as it was.
-    with anndata.settings.override(allow_write_nullable_strings=True):
+    # Otherwise anndata's own steps would turn the text back into that type.
+    with pd.option_context("future.infer_string", False):
+        data.obs, data.var, data.uns = _plain(data.obs), _plain(data.var), _plain(dict(data.uns))
+        for tables in (data.obsm, data.varm):
+            tables.update(_plain(dict(tables)))
+        if data.raw:
+            data.raw = anndata.AnnData(data.raw.X, var=_plain(data.raw.var), varm=_plain(dict(data.raw.varm)))
         data.write_h5ad(path)
+
+
+def with_panel(data: anndata.AnnData, panel: list[str]) -> anndata.AnnData:
+    """The cells with a column of zeros for each gene of a panel that they lack, and the genes in order of name."""
+    genes = pd.Index(sorted({*data.var_names, *panel}), dtype=object)
+    if len(genes) == data.n_vars:
+        return data
+    counts = data.X
+    columns = genes.get_indexer(data.var_names)[counts.indices]
+    wider = sparse.csr_matrix((counts.data, columns, counts.indptr), shape=(data.n_obs, len(genes)))
+    return anndata.AnnData(wider, data.obs, pd.DataFrame(index=genes), obsm=dict(data.obsm), uns=data.uns)
 
 
 def add_gene_columns(data: anndata.AnnData, table: pd.DataFrame) -> None:
@@ -42,14 +84,14 @@ def as_anndata(cells: Segmentation, section: Section, columns: Mapping[str, Any]
     """Raw counts, positions, further columns such as regions and clusters, and the stain as a backdrop."""
     data = cells.cells(monitor)
     for name, values in columns.items():
-        column, key = pd.Series(values), name.replace("/", "_")  # HDF5 takes a slash for a folder.
+        column, key = pd.Series(values), _as_key(name)
         data.obs[key] = column.to_numpy() if column.dtype != "category" else column.array.remove_unused_categories()
     provenance = cells.provenance.model_dump(mode="json", exclude={"details"})
     unit = "µm" if cells.provenance.details.get("um_per_unit", 1) == 1 else "as given"
     data.uns["situlab"] = {"spatial_unit": unit, "segmentation": cells.name, "provenance": json.dumps(provenance)}
     if cells.given:
         return data
-    sample = section.name.replace("/", "_")
+    sample = _as_key(section.name)
     data.obs["sample"] = pd.Categorical.from_codes(np.zeros(data.n_obs, int), pd.Index([sample], dtype=object))
     diameter_um = 2 * np.sqrt(np.median(data.obs["area_um2"]) / np.pi) if data.n_obs else 0
     library: dict = {

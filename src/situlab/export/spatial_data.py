@@ -46,6 +46,7 @@ def _allowed(names: Iterable[str], taken: Collection[str] = ()) -> list[str]:
     used, allowed = {name.lower() for name in taken}, []
     for given in names:
         name = re.sub(r"[^\w.-]", "_", given)
+        name = f"x{name}" if name in (".", "..", "_index") or name.startswith("__") else name
         while name.lower() in used:
             name += "_"
         used.add(name.lower())

@@ -27,9 +27,11 @@ class Reference(TypeMeans):
 
     `detected` holds the share of cells with any count, as types × genes. `medians` has each gene's median over the
     cells with more than one. `together` counts the cells that have both of two genes, among those that `paired` picks.
+    `sizes` has each type's number of cells.
     """
 
     detected: np.ndarray
     medians: np.ndarray | float = np.nan
     paired: np.ndarray | slice = field(default_factory=lambda: slice(0))
     together: np.ndarray | None = None
+    sizes: np.ndarray | None = None

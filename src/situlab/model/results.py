@@ -3,12 +3,18 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import field_validator
+
 from situlab.model.source import Record
 
 Kind = Literal["segmentation", "map", "annotation", "regions", "table"]
 # The methods of results that come with the data, and of those that a person makes. No exclusion bears on either.
 GIVEN = ("vendor", "given")
 BY_HAND = ("drawn", "imported", "detected", "outlined", "corrected")
+
+
+# Parameters that say whether a method runs, and not what it gives.
+_NO_BEARING = ("wait",)
 
 
 class Origin(Record):
@@ -28,7 +34,9 @@ class Origin(Record):
 
         def essence(origin: Origin) -> Origin:
             stated = {
-                name: value for name, value in origin.parameters.items() if value is not None and value is not False
+                name: value
+                for name, value in origin.parameters.items()
+                if value is not None and value is not False and name not in _NO_BEARING
             }
             return origin.model_copy(update={"parameters": stated})
 
@@ -45,3 +53,11 @@ class Provenance(Record):
     created: datetime
     versions: dict[str, str]
     details: dict[str, Any] = {}
+
+    @field_validator("origin")
+    @classmethod
+    def _name_the_preset(cls, origin: Origin) -> Origin:
+        """Clusters and layouts that were stored without a preset were made with the paper's."""
+        if origin.method not in ("cluster", "umap"):
+            return origin
+        return origin.model_copy(update={"parameters": {"preset": "paper"} | origin.parameters})

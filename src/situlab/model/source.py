@@ -9,6 +9,9 @@ from situlab.model.geometry import Affine, Box, Grid
 
 MIN_QV = 20.0
 
+Units = Literal["um", "mm", "nm", "px"]
+UM_PER = {"um": 1.0, "mm": 1000.0, "nm": 0.001}
+
 
 class Record(BaseModel):
     """An immutable value that is stored as JSON."""
@@ -23,7 +26,7 @@ class OpenOptions(Record):
     pixel_size_um: float | None = Field(
         None, ge=0.01, le=20, description="The side of one image pixel in µm, if the files do not give it."
     )
-    units: Literal["um", "px"] | None = Field(
+    units: Units | None = Field(
         None, description="The unit of the table's coordinates, if its column names do not give it."
     )
     sample_key: str | None = Field(None, description="The column that tells an h5ad file's samples apart.")

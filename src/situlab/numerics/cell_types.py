@@ -5,7 +5,11 @@ from scipy import sparse
 
 UNTYPED = -1
 LEAST_TRANSCRIPTS = 10
+_STRONG_MATCH = 0.5
+_CLEAR_LEAD = 0.1
 _CHUNK = 20_000
+# Medians below this come from a tally, which needs no sorting.
+_TALLIED = 256
 
 
 def type_cells(counts: sparse.csr_matrix, genes: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -14,9 +18,7 @@ def type_cells(counts: sparse.csr_matrix, genes: np.ndarray, means: np.ndarray) 
     `means` is types × genes, for the columns `genes` of `counts`. A cell with under ten transcripts of those
     genes is `UNTYPED`, with a correlation of NaN.
     """
-    profiles = np.log1p(100 * means / np.maximum(means.sum(axis=1, keepdims=True), 1e-12))
-    profiles -= profiles.mean(axis=1, keepdims=True)
-    profiles /= np.maximum(np.linalg.norm(profiles, axis=1, keepdims=True), 1e-12)
+    profiles = _unit_rows(_logged(means))
     types = np.full(counts.shape[0], UNTYPED, np.int32)
     correlation = np.full(counts.shape[0], np.nan, np.float32)
     for start in range(0, counts.shape[0], _CHUNK):
@@ -29,6 +31,33 @@ def type_cells(counts: sparse.csr_matrix, genes: np.ndarray, means: np.ndarray) 
         typed = np.flatnonzero(totals >= LEAST_TRANSCRIPTS)
         types[start + typed], correlation[start + typed] = fits[typed].argmax(axis=1), fits[typed].max(axis=1)
     return types, correlation
+
+
+def match_types(counts: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes × types correlations, as `type_cells` has them; and each class's type if it is clear, or `UNTYPED`.
+
+    A match is clear if it is strong and leads the next. With three classes or more, the genes that set the class apart
+    must also be that type's, since RNA from the commonest cells makes every class look somewhat like those.
+    """
+    ours, theirs = _logged(counts), _logged(means)
+    fits = _unit_rows(ours) @ _unit_rows(theirs).T
+    best = fits.argmax(axis=1)
+    second, first = np.sort(fits, axis=1)[:, -2:].T
+    clear = (first >= _STRONG_MATCH) & (first - second >= _CLEAR_LEAD) & (counts.sum(axis=1) >= LEAST_TRANSCRIPTS)
+    if len(counts) >= 3:
+        apart = _unit_rows(ours - ours.mean(axis=0)) @ _unit_rows(theirs - theirs.mean(axis=0)).T
+        clear &= apart.argmax(axis=1) == best
+    return fits, np.where(clear, best, UNTYPED)
+
+
+def _logged(counts: np.ndarray) -> np.ndarray:
+    return np.log1p(100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-12))
+
+
+def _unit_rows(values: np.ndarray) -> np.ndarray:
+    """Rows whose dot products are correlations."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
 
 
 def type_means(counts: sparse.csr_matrix, types: np.ndarray, n_types: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,14 +79,17 @@ def copositives(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:
 
 
 def medians_above_one(counts: sparse.csr_matrix) -> np.ndarray:
-    """Each gene's median over the cells that have more than one of it, or NaN. Counts over 255 are taken as 255."""
-    tally = np.zeros(counts.shape[1] * 256, np.int64)
+    """Each gene's median over the cells that have more than one of it, or NaN."""
+    tally = np.zeros(counts.shape[1] * _TALLIED, np.int64)
     for start in range(0, counts.nnz, 10_000_000):
         span = slice(start, start + 10_000_000)
-        tally += np.bincount(
-            counts.indices[span] * 256 + counts.data[span].clip(0, 255).astype(int), minlength=len(tally)
-        )
-    below = tally.reshape(-1, 256)[:, 2:].cumsum(axis=1)
+        values = counts.data[span].clip(0, _TALLIED - 1).astype(int)
+        tally += np.bincount(counts.indices[span] * _TALLIED + values, minlength=len(tally))
+    below = tally.reshape(-1, _TALLIED)[:, 2:].cumsum(axis=1)
     n = below[:, -1:]
-    middle = ((below <= (n - 1) // 2).sum(axis=1) + (below <= n // 2).sum(axis=1)) / 2 + 2
-    return np.where(n[:, 0] > 0, middle, np.nan)
+    lower, upper = ((below <= rank).sum(axis=1) + 2 for rank in ((n - 1) // 2, n // 2))
+    medians = np.where(n[:, 0] > 0, (lower + upper) / 2, np.nan)
+    for gene in np.flatnonzero((n[:, 0] > 0) & (upper == _TALLIED - 1)):
+        own = counts.data[counts.indices == gene]
+        medians[gene] = np.median(own[own > 1])
+    return medians

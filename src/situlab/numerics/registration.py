@@ -60,7 +60,8 @@ class _Peak(NamedTuple):
 
 def _detail(values: np.ndarray) -> np.ndarray:
     """What is finer than six pixels and coarser than one, with the brightest places tamed."""
-    root = np.sqrt(np.nan_to_num(values).clip(0), dtype=np.float32)
+    values = np.nan_to_num(values).astype(np.float32)
+    root = np.sqrt(values - values.min(initial=0))  # Signed images start below zero.
     detail = ndimage.gaussian_filter(root, 1) - ndimage.gaussian_filter(root, 6)
     spread = detail.std()
     return (detail / spread).clip(-3, 3) if spread > 1e-4 * root.mean() > 0 else np.zeros_like(detail)

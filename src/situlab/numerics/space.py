@@ -68,3 +68,18 @@ def curve_order(xy: np.ndarray) -> np.ndarray:
     """The cells along a Hilbert curve, so that any run of them is a compact patch."""
     bits, shifted = 20, xy - xy.min(axis=0)
     return np.argsort(_hilbert((shifted / (shifted.max() or 1) * (2**bits - 1)).astype(np.int64), bits))
+
+
+def fields_are_stacked(xy: np.ndarray, field: np.ndarray) -> bool:
+    """Whether fields of view lie on one another, as they do with positions that start again in each.
+
+    `field` numbers them from 0. Fields side by side cover no more than the whole; stacked ones, many times that.
+    """
+    known = np.isfinite(xy).all(axis=1) & (field >= 0)
+    xy, field = xy[known], field[known]
+    if not len(xy):
+        return False
+    low, high = np.full((field.max() + 1, 2), np.inf), np.full((field.max() + 1, 2), -np.inf)
+    np.minimum.at(low, field, xy)
+    np.maximum.at(high, field, xy)
+    return bool((high - low).clip(0).prod(axis=1).sum() > 1.7 * np.ptp(xy, axis=0).prod())

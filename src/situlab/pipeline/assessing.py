@@ -16,6 +16,7 @@ from situlab.quality.coexpression import coexpression_purity
 from situlab.quality.judge import N_GROUPS, Judge, Replicates, groups_at
 from situlab.quality.purity_map import Typing
 from situlab.store.files import gather, write_table
+from situlab.store.maps import Map
 from situlab.store.results import Annotation, Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -30,7 +31,11 @@ def derive(work: Workspace, kind: type[R], name: str, origin: Origin, *, build: 
     holder = work.results(Result).get(name)
     if holder and holder.provenance.origin.method != origin.method:
         name = f"{name} ({origin.method})"
-    return work.produce(kind, name, origin, build=build, replace=True, monitor=monitor)
+
+    def named_by_user(other: Result) -> bool:
+        return isinstance(other, Map) and not other.name.endswith(f"-{other.provenance.origin.method}")
+
+    return work.produce(kind, name, origin, build=build, replace=True, spare=named_by_user, monitor=monitor)
 
 
 def size_summary(sizes: np.ndarray, n_genes: np.ndarray) -> dict[str, float]:
@@ -148,7 +153,7 @@ def assess(cells: Segmentation, standards: Standards) -> Annotation:
 
 def assessment_of(work: Workspace, cells: Segmentation) -> Annotation | None:
     """A segmentation's last assessment, if it has one with today's exclusions."""
-    return next((a for a in work.annotations(cells) if a.provenance.origin.method == _METHOD and a.current), None)
+    return next((a for a in work.annotations(cells)[::-1] if a.provenance.origin.method == _METHOD and a.current), None)
 
 
 def replicates_of(assessment: Annotation, *, for_verdict: bool = False) -> Replicates:

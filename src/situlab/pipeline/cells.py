@@ -21,8 +21,8 @@ from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.numerics.label_raster import labels_under
 from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.domain_regions import outline_classes
-from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
 from situlab.sketch.sampler import Sampler
 from situlab.store.files import write_table
@@ -240,3 +240,16 @@ def run_cells(
     if isinstance(method, Domains):
         outline_classes(work, kept, monitor)
     return kept
+
+
+def run_unless_kept(work: Workspace, method: CellMethod, cells: Segmentation, monitor: Monitor) -> Annotation:
+    """The cells' annotation by a method with these settings. A new one gets a free name, and so replaces none."""
+    annotations = work.annotations(cells)
+    for kept in annotations:
+        origin = kept.provenance.origin
+        if kept.current and (origin.method, origin.parameters) == (method.name, method.model_dump(mode="json")):
+            return kept
+    prefix = annotation_name(cells.name, "")
+    taken = {name.removeprefix(prefix) for name in work.manifest.names if name.startswith(prefix)}
+    taken |= {column.rpartition("_")[0] or column for kept in annotations for column in kept.table}
+    return run_cells(work, method, cells.name, work.free_name(method.column, taken), monitor=monitor)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from situlab.cells.markers import find_markers
 from situlab.engine.tiles import sample_boxes
@@ -13,12 +12,11 @@ from situlab.model.cells import Cells
 from situlab.model.errors import MissingAnswer, SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.section import Transcripts
-from situlab.numerics.cell_types import UNTYPED, type_cells, type_means
+from situlab.numerics.cell_types import UNTYPED, match_types, type_means
 from situlab.numerics.markers import top_markers
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.cells import cells_of
-from situlab.pipeline.judging import nuclei_of
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import holds_nuclei, nuclei_of, segmentation_named
 from situlab.pipeline.type_sources import known_types
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Result
@@ -126,7 +124,7 @@ def class_table(
     votes, n_nuclear = votes[1:], n_nuclear[1:]
     totals = np.where(votes.any(axis=1), votes.sum(axis=1), np.nan)
     table["nuclear_fraction"], table["compartment"] = n_nuclear / totals, compartments(votes, n_nuclear)
-    if whole.provenance.origin.method in ("nuclei", "watershed") or whole is nuclei:
+    if holds_nuclei(work, whole):
         return table.replace({"compartment": {"extracellular": "not nuclear", "cytoplasmic": "not nuclear"}})
     table["in_cells_fraction"] = 1 - votes[:, 0] / totals
     return table.assign(cell_type=np.array(["", "", *names])[votes.argmax(axis=1)]) if names else table
@@ -141,10 +139,12 @@ def name_classes(
     cells: str | None = None,
     monitor: Monitor | None = None,
 ) -> "pd.DataFrame":
-    """Name each class after the known type that it correlates with best. Classes that get one name merge.
+    """Name each class after the known type that it clearly matches. Classes that get one name merge.
+
+    A class keeps its name if the match is weak or close, or if it has been renamed before.
 
     The types are those of an h5ad `reference`, a table of type means, or the segmentation `cells`. This returns
-    each former class's `name` and `correlation`. `Workspace.reset_classes` undoes it.
+    each former class's `name`, `correlation` and two `candidates`. `Workspace.reset_classes` undoes it.
     """
     import pandas as pd
 
@@ -152,7 +152,22 @@ def name_classes(
     (counts, genes), before = class_counts(work, name, monitor), work[name].classes
     if not (known := known_types(work, reference, cells, label_key, monitor, genes)):
         raise MissingAnswer("Naming needs known types. Name a reference or cells (--reference, --cells).")
-    types, correlation = type_cells(sparse.csr_matrix(counts), known.genes, known.means)
-    after = [old if kind == UNTYPED else known.types[kind] for old, kind in zip(before, types, strict=True)]
+    fits, types = match_types(counts[:, known.genes], known.means)
+    made_with = set(work[name].first_classes) - {new for old, new in work[name].renamed.items() if new != old}
+    after = [
+        known.types[kind] if kind != UNTYPED and old in made_with else old
+        for old, kind in zip(before, types, strict=True)
+    ]
     work.rename_classes(name, dict(zip(before, after, strict=True)))
-    return pd.DataFrame({"name": after, "correlation": correlation}, pd.Index(before, name="class"))
+    candidates = [", ".join(f"{known.types[k]} ({fit[k]:.2f})" for k in np.argsort(-fit)[:2]) for fit in fits]
+    columns = {"name": after, "correlation": fits.max(axis=1), "candidates": candidates}
+    return pd.DataFrame(columns, pd.Index(before, name="class"))
+
+
+def describe_naming(names: "pd.DataFrame") -> list[str]:
+    """Lines on what `name_classes` did, with the candidates for each class that kept its name."""
+    kept = names[names["name"] == names.index]
+    lines = [f"{len(names) - len(kept)} of {len(names)} classes were named."]
+    if len(kept):
+        lines.append("These were named before, or have no clear match. Their nearest types are:")
+    return lines + [f"{name}: {candidates}" for name, candidates in kept["candidates"].items()]

@@ -11,8 +11,8 @@ from situlab.model.errors import SitulabError
 from situlab.numerics.agreement import MEASURES, agreement
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.cells import classes_in
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.impute import Impute
-from situlab.pipeline.mapping import segmentation_named
 from situlab.store.results import Annotation, Regions
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace

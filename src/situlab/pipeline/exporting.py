@@ -16,6 +16,7 @@ from situlab.pipeline.writers import Job, Report, class_columns
 from situlab.pipeline.xenium_ids import has_bundle_cells, has_bundle_transcripts
 from situlab.readers.ranger import find_id_map
 from situlab.store.files import atomic
+from situlab.store.guard import check_output
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
@@ -198,19 +199,12 @@ def usual_column(result: Result, to: str) -> str | None:
     return result.table.columns[0] if role == "pixels" or result.table.dtypes.iloc[0].kind in "Ob" else None
 
 
-def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None = None) -> None:
+def check_target(path: Path, to: str, *, overwrite: bool) -> None:
     """Refuse a path that has the wrong ending, or where writing would destroy something."""
     kind = FORMATS[to]
     if kind.endings and not path.name.lower().endswith(kind.endings):
         raise SitulabError(f"{path.name} is not a name for `{to}`. End it with {' or '.join(kind.endings)}.")
-    if work:
-        reference = work.manifest.reference
-        inputs = [*work.source.paths(), *([reference.path] if reference else [])]
-        closed = [*inputs, work.path / "results", work.path / "section"]
-        if any(held.is_relative_to(path) for held in [*inputs, work.source.path, work.path]) or any(
-            path.is_relative_to(place) for place in closed
-        ):
-            raise SitulabError(f"{path} is part of this section's input or workspace. Choose another name.")
+    check_output(path, overwrite=True)
     if path.is_dir():
         if Path.cwd().is_relative_to(path):
             raise SitulabError(f"{path} is a folder that you are working in. Name a new one.")
@@ -220,8 +214,7 @@ def check_target(path: Path, to: str, *, overwrite: bool, work: Workspace | None
             raise SitulabError(f"{path} is a folder, and not just an earlier `{to}` export. Choose another name.")
     elif kind.folder and path.exists():
         raise SitulabError(f"{path} is a file, and `{to}` is written as a folder. Choose another name.")
-    if path.exists() and not overwrite:
-        raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
+    check_output(path, overwrite=overwrite)
 
 
 def _check_request(work: Workspace, result: Result, to: str, options: dict[str, Any]) -> None:
@@ -284,7 +277,7 @@ def export_result(
     id_map = find_id_map(Path(id_map).expanduser().resolve()) if id_map else None
     if id_map == path:
         raise SitulabError(f"{path} is the id map. Choose another name.")
-    check_target(path, to, overwrite=overwrite, work=work)
+    check_target(path, to, overwrite=overwrite)
     subject, only = subject_of(work, result, to), None if region is None else _select(work, result, to, region)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as draft:

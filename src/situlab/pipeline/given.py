@@ -39,6 +39,12 @@ class Given:
         The cells' own names. A key is 1 + an index into them.
     convex
         Whether shapes that are drawn from transcripts are hulls, as suits nuclei.
+    left_out
+        The names of things that are no cells.
+    source, mend
+        For messages: what the cells came from, and what to do if they make no sense.
+    notes, n_assigned
+        For the report: what the reader noticed, and how many rows of a table have a cell.
     """
 
     blocks: np.ndarray
@@ -49,6 +55,11 @@ class Given:
     planes: np.ndarray | None = None
     ids: pa.Array | None = None
     convex: bool = False
+    left_out: np.ndarray | None = None
+    source: str = ""
+    mend: str = "Give each cell an id of its own."
+    notes: tuple[str, ...] = ()
+    n_assigned: int = 0
 
     @cached_property
     def _ring_boxes(self) -> np.ndarray:
@@ -89,4 +100,5 @@ class Given:
             drawn = hull_outlines(x, y, bare) if self.convex else majority_outlines(x, y, bare, box=window.box)
             patch = replace(patch, outlines=Outlines.join([patch.outlines, drawn]))
         names = patch.keys.astype(str) if self.ids is None else np.array(self.ids.take(patch.keys - 1).to_pylist(), str)
-        return replace(patch, columns={"cell_id": names})
+        patch = replace(patch, columns={"cell_id": names})
+        return patch if self.left_out is None else patch.keep(~np.isin(names, self.left_out))

@@ -9,6 +9,7 @@ from situlab.model import limits
 from situlab.model.cells import Cells
 from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
+from situlab.model.source import UM_PER
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -66,7 +67,7 @@ def _table(data: "anndata.AnnData", cells: Cells, um_per_unit: float | None) -> 
 def import_cells(work: Workspace, monitor: Monitor) -> None:
     """Make the segmentation, if the input is a file of cells and the workspace lacks it."""
     source = work.source
-    if "counts" not in source.vendor or GIVEN in work.manifest.names:
+    if "counts" not in source.vendor or GIVEN in work.segmentations:
         return
 
     def build(folder: Path, _: Path) -> dict[str, Any]:
@@ -77,8 +78,8 @@ def import_cells(work: Workspace, monitor: Monitor) -> None:
         monitor.update("Reading the cells")
         data = read_cells(source.path)
         cells, options = as_cells(data, source.options.sample_key), source.options
-        in_um = options.units == "um" or data.uns.get("situlab", {}).get("spatial_unit") == "µm"
-        um_per_unit = 1 if in_um and options.units != "px" else options.pixel_size_um
+        units = options.units or ("um" if data.uns.get("situlab", {}).get("spatial_unit") == "µm" else "px")
+        um_per_unit = UM_PER.get(units, options.pixel_size_um)
         details = write_given_cells(folder, _table(data, cells, um_per_unit), cells)
         notes = [f"{len(cells):,} cells of {len(cells.genes):,} genes", *cells.notes]
         notes += [f"{np.sum(~cells.placed):,} cells have no position."] * (not cells.placed.all())

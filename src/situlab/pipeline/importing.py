@@ -1,7 +1,7 @@
 """Importing another program's segmentation, so that it can be compared with ours."""
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -14,38 +14,16 @@ from situlab.model.errors import MissingAnswer, SitulabError
 from situlab.model.geometry import BLOCK_UM, Affine, Box, blocks_in
 from situlab.model.method import Segmenter, parameter
 from situlab.model.monitor import Monitor
-from situlab.model.section import Section, Transcripts
+from situlab.model.section import Section
 from situlab.model.window import Patch, Window
 from situlab.pipeline.given import MARGIN_UM, Given
+from situlab.pipeline.matching import match_rows
 from situlab.pipeline.running import run_method
-from situlab.readers.foreign import find_assignments, read_assignments, read_geojson, read_label_file
-from situlab.readers.images import is_tiff
+from situlab.readers.foreign import find_assignments, read_assignments, read_geojson
+from situlab.readers.label_images import is_label_image, read_label_file
 from situlab.readers.table import is_table
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
-
-_ENOUGH_MATCHES = 5000
-
-
-def _position_codes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return (x.view(np.uint32).astype(np.uint64) << np.uint64(32)) | y.view(np.uint32)
-
-
-class _Lookup:
-    """Finds a transcript's cell by a code that identifies it."""
-
-    def __init__(self, codes: np.ndarray, cells: np.ndarray, code_of: Callable[[Transcripts], np.ndarray]) -> None:
-        order = np.argsort(codes, kind="stable")
-        self._codes, self._cells, self._code_of = codes[order], cells[order], code_of
-
-    def find(self, points: Transcripts) -> tuple[np.ndarray, np.ndarray]:
-        codes = self._code_of(points)
-        rows = np.searchsorted(self._codes, codes).clip(max=len(self._codes) - 1)
-        return rows, self._codes[rows] == codes
-
-    def __call__(self, points: Transcripts) -> np.ndarray:
-        rows, found = self.find(points)
-        return self._cells[rows] * found
 
 
 def _check_overlap(path: Path, box: Box, section: Section) -> None:
@@ -61,9 +39,10 @@ def _check_overlap(path: Path, box: Box, section: Section) -> None:
 class Import(Segmenter):
     """Bring in another program's cells, to compare them with the rest.
 
-    It takes a label image (TIFF or NPY), outlines (GeoJSON), or assigned transcripts: Baysor's or proseg's
-    output folder, or a table with a column `cell`, `label` or `assignment`. A table's rows are matched to the
-    section's transcripts by exact position, or else by `transcript_id`. Cells keep their own ids as `cell_id`.
+    It takes a label image (TIFF, PNG, NPY or _seg.npy), outlines (GeoJSON), or assigned transcripts: Baysor's or
+    proseg's output folder, or a table with a column `cell`, `label` or `assignment`. A table's rows are matched to the
+    section's transcripts by position, to the precision of the file, or else by `transcript_id`. Cells keep their
+    own ids as `cell_id`. What is plainly no cell, such as a core around them, is left out, and the report says so.
     """
 
     name: ClassVar[str] = "import"
@@ -84,6 +63,9 @@ class Import(Segmenter):
         "The side of the file's pixels. By default its own, or that of the section's image.",
         ge=0.01,
         le=20,
+    )
+    as_nuclei: bool = parameter(
+        False, "They are nuclei", "Use them as the section's nuclei. A name with “nuclei” in it says the same."
     )
 
     @field_validator("file")
@@ -120,15 +102,24 @@ class Import(Segmenter):
         windows, path = iter(windows), self._path()
         first = next(windows)
         section = first.section
-        if is_tiff(path) or path.suffix.lower() == ".npy":
-            masks = read_label_file(path, pixel_um=self.file_pixel_um, image=section.image)
+        if is_label_image(path):
+            masks, notes = read_label_file(path, pixel_um=self.file_pixel_um, image=section.image)
             _check_overlap(path, masks.grid.box, section)
-            return Given(blocks_in(masks.grid.box), masks=masks)
+            return Given(blocks_in(masks.grid.box), masks=masks, source=str(path), notes=tuple(notes))
         if is_table(path):
-            return self._match_table(path, chain([first], windows), section)
+            table = read_assignments(path, um_per_unit=self._um_per_unit(self.file_units, section))
+            return Given(
+                np.zeros((0, 2), np.int64),
+                keys_of=match_rows(table, path, chain([first], windows), section),
+                ids=table.ids,
+                source=str(path),
+                n_assigned=int(np.count_nonzero(table.cell)),
+            )
         if not path.name.lower().removesuffix(".gz").endswith((".json", ".geojson")):
-            raise SitulabError(f"{path} cannot be imported. Give a TIFF or NPY of labels, a GeoJSON file, or a table.")
-        outlines, stated = read_geojson(path)
+            raise SitulabError(
+                f"{path} cannot be imported. Give a TIFF, PNG or NPY of labels, a GeoJSON file, or a table."
+            )
+        outlines, stated, notes = read_geojson(path)
         if not (units := stated if self.file_units == "auto" else self.file_units):
             raise MissingAnswer(
                 f"{path} does not say whether it is in µm or in pixels. Give the units (--file-units um, or px); "
@@ -138,27 +129,8 @@ class Import(Segmenter):
         moved = section.transform if units == "um" else None
         outlines = outlines.moved(moved or Affine.scaling(self._um_per_unit(units, section)))
         _check_overlap(path, Box(*outlines.xy.min(0).tolist(), *outlines.xy.max(0).tolist()), section)
-        return Given(np.unique(outlines.boxes()[:, :2] // BLOCK_UM, axis=0).astype(np.int64), outlines=outlines)
-
-    def _match_table(self, path: Path, windows: Iterable[Window], section: Section) -> Given:
-        table = read_assignments(path, um_per_unit=self._um_per_unit(self.file_units, section))
-        # Positions come first, since some programs number the transcripts afresh.
-        lookups = []
-        if table.xy and len(table.cell):
-            for xy in [table.xy, *([section.transform.apply(*table.xy)] if section.transform else [])]:
-                lookups.append(_Lookup(_position_codes(*xy), table.cell, lambda p: _position_codes(p.x, p.y)))
-        if table.transcript_id is not None:
-            lookups.append(_Lookup(table.transcript_id, table.cell, lambda points: points.id))
-        needed = min(_ENOUGH_MATCHES, min(len(table.cell), section.transcripts.block_sizes.sum()) / 5)
-        matches = np.zeros(len(lookups))
-        for window in windows:
-            matches += [lookup.find(window.transcripts)[1].sum() for lookup in lookups]
-            if matches.max(initial=0) > needed:
-                return Given(np.zeros((0, 2), np.int64), keys_of=lookups[matches.argmax()], ids=table.ids)
-        raise SitulabError(
-            f"The rows of {path} match {matches.max(initial=0):,.0f} of this section's transcripts, by position or "
-            "by id. Check that it was made from this section, and its units (--file-units)."
-        )
+        blocks = np.unique(outlines.boxes()[:, :2] // BLOCK_UM, axis=0).astype(np.int64)
+        return Given(blocks, outlines=outlines, source=str(path), notes=tuple(notes))
 
     def apply(self, window: Window, model: Given) -> Patch:
         return model.patch(window)

@@ -14,7 +14,7 @@ from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.reference import Reference
 from situlab.numerics.cell_types import type_cells
-from situlab.pipeline.vendor import VENDOR_NUCLEI
+from situlab.pipeline.defaults import nuclei_of
 from situlab.quality import purity
 from situlab.quality.coexpression import learn_exclusive_pairs
 from situlab.quality.judge import Judge
@@ -51,13 +51,6 @@ def load_reference(
         columns = ", ".join(label_columns(file)) or "none"
         raise MissingAnswer(f"Name the reference's column of cell types (--label-key). It has: {columns}.", "label_key")
     return ReferenceFile(path=file, label_key=label_key), read_reference(file, label_key, work.transcripts.genes)
-
-
-def nuclei_of(work: Workspace) -> Segmentation | None:
-    """The section's nuclei: the vendor's, or else the first that were detected."""
-    stored = work.segmentations
-    detected = (cells for cells in stored.values() if cells.provenance.origin.method in ("nuclei", "watershed"))
-    return stored.get(VENDOR_NUCLEI) or next(detected, None)
 
 
 def _chance_level(work: Workspace, reference: Reference, monitor: Monitor) -> float:

@@ -19,6 +19,7 @@ from situlab.model.monitor import Monitor
 from situlab.model.reference import TypeMeans
 from situlab.model.results import Origin
 from situlab.pipeline.assessing import assess, assessment_of, derive, typing_of
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.judging import standards_of
 from situlab.pipeline.type_sources import known_types
 from situlab.quality.maps import SmoothMap
@@ -26,16 +27,6 @@ from situlab.quality.purity_map import PurityMap
 from situlab.store.maps import Map
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
-
-
-def segmentation_named(work: Workspace, name: str | None) -> Segmentation:
-    """The segmentation of that name, or else the newest, which is the vendor's cells if no other has been made."""
-    if name is not None:
-        return work.get(name, Segmentation)
-    stored = list(work.segmentations.values())
-    if not stored:
-        raise SitulabError("The workspace has no segmentation. Segment it first.")
-    return next((cells for cells in reversed(stored) if cells.provenance.origin.method != "vendor"), stored[0])
 
 
 def _source_key(work: Workspace, method: Ssam, _monitor: Monitor) -> tuple:
@@ -132,8 +123,11 @@ def preview_map(work: Workspace, method: Mapper, box: Box, *, monitor: Monitor |
 
 def stored_map(work: Workspace, method: str, cells: Segmentation | None) -> Map | None:
     """The newest map by a method, with today's exclusions: of these cells, or of the section itself."""
+    assessment = cells and assessment_of(work, cells)
     for found in reversed(work.results(Map).values()):
         origin = found.provenance.origin
+        if origin.parents.get("types") not in (None, assessment and assessment.id):
+            continue
         if origin.method == method and origin.parents.get("cells") in (None, cells and cells.id) and found.current:
             return found
     return None

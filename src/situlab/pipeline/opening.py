@@ -1,10 +1,12 @@
 """Opening a section, which makes its workspace the first time."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import platformdirs
 
@@ -13,13 +15,12 @@ from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.model.results import GIVEN
 from situlab.model.section import Image
-from situlab.model.source import OpenOptions, Source
+from situlab.model.source import OpenOptions, Source, Units
 from situlab.pipeline.demo import DEMO, demo_reference, write_demo
 from situlab.pipeline.given_cells import import_cells
 from situlab.pipeline.registration import registration_of
 from situlab.pipeline.vendor import import_vendor
 from situlab.readers.detect import describe, read_points, with_overlay
-from situlab.store.files import remove
 from situlab.store.fingerprint import stamp
 from situlab.store.images import open_image
 from situlab.store.indexing import build_index
@@ -58,8 +59,16 @@ def find_source(data: str | Path, options: OpenOptions, workspace: Path | None =
     if data == DEMO:
         return describe(write_demo(home_folder()), options)
     if workspace and is_workspace(workspace):
-        earlier = Workspace(workspace).source.options
-        options = earlier.updated(options)
+        earlier = Workspace(workspace)
+        options = earlier.source.options.updated(options)
+        # Files that were put beside the input since, such as exports, do not change what it is.
+        unchanged = Path(data).resolve() == earlier.source.path and options == earlier.source.options
+        if unchanged and not earlier.input_faults:
+            with suppress(SitulabError):
+                found = describe(Path(data), options)
+                if found.files() == earlier.source.files():
+                    return found
+            return earlier.source
     return describe(Path(data), options)
 
 
@@ -103,14 +112,14 @@ def _attach(work: Workspace, source: Source) -> Workspace:
     return Workspace(work.path)
 
 
-def create_workspace(source: Source, path: Path, monitor: Monitor) -> Workspace:
+def create_workspace(source: Source, path: Path, monitor: Monitor, *, again: bool = False) -> Workspace:
     """Index a section's transcripts into a new workspace."""
 
     def index(folder: Path) -> None:
         build_index(read_points(source, monitor), folder, monitor=monitor)
 
     # Another process may have got there first, with other data.
-    return _attach(Workspace.create(path, source, index=index, monitor=monitor), source)
+    return _attach(Workspace.create(path, source, index=index, monitor=monitor, again=again), source)
 
 
 def _import_given(work: Workspace, compute: Compute, monitor: Monitor) -> None:
@@ -119,16 +128,11 @@ def _import_given(work: Workspace, compute: Compute, monitor: Monitor) -> None:
     import_vendor(work, compute=compute, monitor=monitor)
 
 
-def _clear(path: Path, *, keep_folder: bool) -> None:
-    for entry in list(path.iterdir()) if keep_folder else [path]:
-        if not entry.name.startswith("."):
-            remove(entry)
-
-
 def _is_stopgap(work: Workspace, source: Source) -> bool:
     """Whether a workspace only showed that these very files are misplaced, so that a mend may take its place."""
     made = [result for result in work.results(Result).values() if result.provenance.origin.method not in GIVEN]
-    if made or source.files() != work.source.files() or _geometry(source) == _geometry(work.source):
+    edited = any(work.path.glob("corrections/*"))
+    if made or edited or source.files() != work.source.files() or _geometry(source) == _geometry(work.source):
         return False
     found = registration_of(work)
     return bool(found and found.verdict == "misplaced")
@@ -145,18 +149,29 @@ def _tell(work: Workspace, options: OpenOptions) -> Workspace:
     return Workspace(work.path)
 
 
-def _create(source: Source, path: Path, compute: Compute, monitor: Monitor) -> Workspace:
+def _create(source: Source, path: Path, compute: Compute, monitor: Monitor, *, again: bool) -> Workspace:
     existed = path.exists()
-    work = create_workspace(source, path, monitor)
+    work = create_workspace(source, path, monitor, again=again)
     try:
         _import_given(work, compute, monitor)
     except SitulabError:
         # A damaged vendor file will be copied again, and the workspace would then refuse it as changed.
         made = [cells for cells in work.segmentations.values() if cells.provenance.origin.method != "vendor"]
         if not monitor.cancelled and not compute.scheduler and not made:
-            _clear(path, keep_folder=existed)
+            work.discard()
+            if not existed and not any(path.iterdir()):
+                path.rmdir()
         raise
     return work
+
+
+def _warn(work: Workspace) -> None:
+    """Log what the user must know before trusting a workspace's results."""
+    lines = [*list(work.input_faults.values())[:1], *work.lost.values()]
+    if (found := registration_of(work)) and found.verdict == "unknown":
+        lines.append(found.message)
+    for line in lines:
+        logging.getLogger("situlab").warning(line)
 
 
 def open_section(
@@ -165,7 +180,7 @@ def open_section(
     *,
     image: str | Path | None = None,
     pixel_size_um: float | None = None,
-    units: Literal["um", "px"] | None = None,
+    units: Units | None = None,
     sample_key: str | None = None,
     columns: Mapping[str, str] | None = None,
     transform: Sequence[float] | None = None,
@@ -214,11 +229,15 @@ def open_section(
     else:
         source = find_source(data, options, path)
         path = path or default_workspace(source)
-        if is_workspace(path) and _is_stopgap(Workspace(path), source):
-            _clear(path, keep_folder=True)
-        work = _attach(Workspace(path), source) if is_workspace(path) else _create(source, path, compute, monitor)
+        if again := is_workspace(path) and _is_stopgap(Workspace(path), source):
+            Workspace(path).discard()
+        if is_workspace(path):
+            work = _attach(Workspace(path), source)
+        else:
+            work = _create(source, path, compute, monitor, again=again)
     if not work.input_faults:
         _import_given(work, compute, monitor)
     if data == DEMO and not work.manifest.reference:
         work.amend(lambda _: {"reference": demo_reference(work.source.path)})
+    _warn(work)
     return work

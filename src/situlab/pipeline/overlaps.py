@@ -24,8 +24,8 @@ from situlab.model.section import Transcripts
 from situlab.numerics.markers import name_by_markers
 from situlab.numerics.partition import group_means
 from situlab.pipeline.assessing import derive
-from situlab.pipeline.judging import load_reference, nuclei_of
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import nuclei_of, segmentation_named
+from situlab.pipeline.judging import load_reference
 from situlab.segment.bins import Bins
 from situlab.segment.mixture.profiles import learn_types
 from situlab.store.files import gather, write_table

@@ -11,7 +11,8 @@ from situlab.model.geometry import Box
 from situlab.model.method import NO_PARENT, TileMethod
 from situlab.model.section import Transcripts
 from situlab.model.window import Patch
-from situlab.pipeline.vendor import VENDOR, VENDOR_NUCLEI
+from situlab.pipeline.defaults import nuclei_of
+from situlab.pipeline.vendor import VENDOR
 from situlab.readers import cosmx, xenium
 from situlab.segment.nuclei import Nuclei
 from situlab.store.segmentation import Segmentation
@@ -59,8 +60,7 @@ def _masks(work: Workspace, name: str | None) -> Segmentation | None:
 def _nuclei(work: Workspace, name: str | None) -> Segmentation | Nuclei | None:
     if name is not None:
         return work.get(name, Segmentation)
-    stored = work.segmentations.get(VENDOR_NUCLEI) or work.segmentations.get(Nuclei.name)
-    return stored or (Nuclei() if work.source.image else None)
+    return nuclei_of(work) or (Nuclei() if work.source.image else None)
 
 
 def has_seeds(work: Workspace) -> bool:

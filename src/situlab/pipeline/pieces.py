@@ -14,7 +14,7 @@ from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.numerics.pieces import core_names, find_pieces, split_cores
 from situlab.numerics.polygons import polygonise
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.regions import keep_regions
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace

@@ -17,13 +17,14 @@ from situlab.model.method import NO_PARENT, Method
 from situlab.model.results import GIVEN
 from situlab.model.source import OpenOptions, Record
 from situlab.pipeline.cells import annotation_name
+from situlab.pipeline.defaults import nuclei_of
 from situlab.pipeline.parents import MASKS, has_seeds
 from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
-from situlab.pipeline.vendor import VENDOR_NUCLEI
 from situlab.segment.assign import Assign
 from situlab.store.files import write_text
+from situlab.store.guard import check_output
 from situlab.store.manifest import ReferenceFile
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -109,6 +110,7 @@ class Recipe:
 
     def save(self, path: str | Path) -> None:
         """Write it as TOML, in place of any file of that name."""
+        check_output(Path(path), overwrite=True)
         settings = _Settings(
             notes=self.notes,
             left_out=self.left_out,
@@ -213,9 +215,8 @@ def recipe_for(work: Workspace, name: str, method: Method) -> Recipe:
     def add(name: str, method: Method) -> None:
         for role in method.parent_roles():
             parent = getattr(method, role)
-            detected = VENDOR_NUCLEI not in work.segmentations and "nuclei" in work.segmentations
-            if parent is None and role != MASKS and detected:
-                parent = "nuclei"
+            if parent is None and role != MASKS and (nuclei := nuclei_of(work)):
+                parent = nuclei.name
             if parent not in (None, NO_PARENT):
                 add_stored(work.get(parent, Segmentation))
         if isinstance(method, Ssam) and method.cells != NO_PARENT:

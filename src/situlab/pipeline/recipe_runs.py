@@ -15,9 +15,10 @@ from situlab.model.method import Mapper, Method, Segmenter
 from situlab.model.monitor import Monitor
 from situlab.model.source import OpenOptions
 from situlab.pipeline.cells import annotation_name, run_cells
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.domain_regions import outlines_name
 from situlab.pipeline.judging import load_reference
-from situlab.pipeline.mapping import run_map, segmentation_named
+from situlab.pipeline.mapping import run_map
 from situlab.pipeline.opening import open_section
 from situlab.pipeline.pieces import Pieces, detect_regions
 from situlab.pipeline.recipe import TABLES, ClassEdits, Recipe, Target, default_recipe, table_of

@@ -14,6 +14,7 @@ from situlab.model.exclusion import OUTSIDE
 from situlab.model.geometry import Affine
 from situlab.model.results import Origin
 from situlab.readers.regions import read_regions
+from situlab.store.guard import protect
 from situlab.store.results import Regions
 from situlab.store.workspace import Workspace
 
@@ -84,6 +85,7 @@ def import_regions(
     Pixels are those of the section's image, and µm those of the transcripts' own file.
     """
     shapes, stated = read_regions(path := Path(path))
+    protect([path])
     if not shapes:
         raise SitulabError(f"{path} holds no regions. Save selections' coordinates, or annotations as GeoJSON.")
     if not (units := units or stated):  # type: ignore[assignment]

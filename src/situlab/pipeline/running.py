@@ -14,9 +14,11 @@ from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.model.section import Transcripts
 from situlab.model.window import Patch
+from situlab.pipeline.given import Given
 from situlab.pipeline.mapping import plan_map
 from situlab.pipeline.parents import choose_parents
 from situlab.pipeline.registration import check_registration
+from situlab.pipeline.sense import write_given
 from situlab.store.results import Regions
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -92,6 +94,8 @@ def run_method(
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
         plan = fit_plan(work.section, method, parents, section_id=work.scope, monitor=monitor, given=given)
+        if isinstance(plan.model, Given):
+            return write_given(plan, work.transcripts, folder, scratch, compute=compute, monitor=monitor)
         return write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
 
     return work.produce(Segmentation, name, origin, build=build, replace=replace, monitor=monitor)

@@ -8,7 +8,8 @@ from situlab.engine.schedule import Compute
 from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.pipeline.assessing import assess, assessment_of, replicates_of, typing_of
-from situlab.pipeline.judging import nuclei_of, standards_of
+from situlab.pipeline.defaults import nuclei_of
+from situlab.pipeline.judging import standards_of
 from situlab.pipeline.mapping import run_map, stored_map
 from situlab.quality.judge import recommend, with_intervals
 from situlab.quality.purity_map import PurityMap

@@ -11,8 +11,8 @@ import shapely
 from situlab.model.errors import MissingAnswer, SitulabError
 from situlab.model.geometry import Box, Grid, block_boxes
 from situlab.model.monitor import Monitor
-from situlab.pipeline.judging import Standards, load_reference, nuclei_of
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import nuclei_of, segmentation_named
+from situlab.pipeline.judging import Standards, load_reference
 from situlab.pipeline.tables import gene_table
 from situlab.readers.reference import read_bin_means, read_reference
 from situlab.store.results import Regions

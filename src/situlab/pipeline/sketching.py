@@ -14,7 +14,7 @@ from situlab.model.monitor import Monitor
 from situlab.model.results import Origin
 from situlab.pipeline.cell_table import cell_table
 from situlab.pipeline.cells import annotate, cells_of, classes_in, find
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
 from situlab.sketch import judge
 from situlab.sketch.sampler import Sampler
@@ -46,7 +46,10 @@ def paper_samplers(**settings: Any) -> list[Sampler]:
 def _labels(cells: Cells, table: "pd.DataFrame", label_key: str | None, monitor: Monitor) -> np.ndarray:
     """Each cell's class from 0, or -1: in a column, or else by the default clustering."""
     if not label_key:
-        table, label_key = cells.memo("clusters", (), lambda: find(Cluster(), cells, monitor)).table, Cluster.column
+        table, label_key = (
+            cells.memo("clusters", (), lambda: find(Cluster(preset="paper"), cells, monitor)).table,
+            Cluster.column,
+        )
     return classes_in(table, label_key)
 
 

@@ -17,7 +17,8 @@ from situlab.model.errors import SitulabError
 from situlab.model.geometry import Box
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
-from situlab.pipeline.judging import nuclei_of, standards_of
+from situlab.pipeline.defaults import nuclei_of
+from situlab.pipeline.judging import standards_of
 from situlab.pipeline.registry import SEGMENTERS
 from situlab.pipeline.running import plan_method
 from situlab.quality.judge import N_GROUPS, Judge, Replicates, groups_at, recommend, with_intervals

@@ -12,8 +12,8 @@ from situlab.model.errors import SitulabError
 from situlab.model.monitor import Monitor
 from situlab.numerics.cell_types import copositives, medians_above_one, type_cells, type_means
 from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.judging import Standards, standards_of
-from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.scoring import latest_scores
 from situlab.quality import purity
 from situlab.quality.agreement import adjusted_rand_indices

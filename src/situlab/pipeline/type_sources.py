@@ -10,6 +10,7 @@ from situlab.model.monitor import Monitor
 from situlab.model.reference import TypeMeans
 from situlab.numerics.cell_types import type_means
 from situlab.pipeline.cell_table import cell_table
+from situlab.store.guard import protect
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -25,6 +26,7 @@ def _without_empty(types: TypeMeans, source: str) -> TypeMeans:
 
 def types_in_file(path: Path, label_key: str | None, genes: Sequence[str]) -> TypeMeans:
     """The types of an h5ad file's column, or of a table of means."""
+    protect([path])
     if path.suffix.lower() != ".h5ad":
         from situlab.readers.type_means import read_type_means
 

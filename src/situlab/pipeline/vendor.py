@@ -15,23 +15,24 @@ import pyarrow.compute as pc
 
 from situlab.engine.plan import Plan
 from situlab.engine.schedule import Compute
-from situlab.engine.segmenting import write_segmentation
 from situlab.model.geometry import BLOCK_UM
 from situlab.model.method import Segmenter
 from situlab.model.monitor import Monitor
+from situlab.model.names import sort_ids
 from situlab.model.results import Origin
 from situlab.model.section import Section, Transcripts
 from situlab.model.window import Patch, Window
 from situlab.pipeline.given import MARGIN_UM, Given
 from situlab.pipeline.given_cells import storable
 from situlab.pipeline.recount import recount
+from situlab.pipeline.sense import write_given
+from situlab.readers.bundle_files import member
 from situlab.readers.cells import MATRIX
 from situlab.readers.spatialdata import read_cell_columns
-from situlab.readers.vendor_shapes import read_shapes
+from situlab.readers.vendor_shapes import Shapes, read_shapes
 from situlab.readers.xenium_cells import Part
 from situlab.store.files import read_table, write_table
-from situlab.store.indexing import sort_ids
-from situlab.store.results import Annotation
+from situlab.store.results import Annotation, Result
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
 
@@ -59,6 +60,8 @@ class _Vendor(Segmenter):
 def _find(work: Workspace, part: Part) -> Given | None:
     census, column_ids = work.transcripts.census, work.transcripts.vendor_ids()
     shapes = read_shapes(work.source, part, column_ids)
+    if len(column_ids) and shapes.outlines and not pc.any(pc.is_in(shapes.ids, column_ids)).as_py():
+        shapes = Shapes()  # Outlines that share no id with the transcripts' cells are another segmentation's.
     blocks = np.unique(shapes.places[np.isfinite(shapes.places).all(axis=1)] // BLOCK_UM, axis=0).astype(np.int64)
     if shapes.masks and shapes.cell_of is None:
         return Given(blocks, masks=shapes.masks)
@@ -105,13 +108,19 @@ def _import_columns(work: Workspace, monitor: Monitor) -> None:
 def import_vendor(work: Workspace, *, compute: Compute, monitor: Monitor) -> None:
     """Make whichever of the two segmentations the input has and the workspace lacks."""
     for part, name in _NAMES.items():
-        if name in work.manifest.names or not (found := _find(work, part)):
+        if name in work.results(Result) or not (found := _find(work, part)):
             continue
+        mend = "Give each cell an id of its own, or open the table without its cells (--column cell=none)."
+        found = replace(found, source=str(work.source.path), mend=mend)
         plan: Plan[Segmenter] = Plan(replace(work.section, exclusion=None), _Vendor(), {}, found, name)
 
         def build(folder: Path, scratch: Path, plan: Plan[Segmenter] = plan, part: Part = part) -> dict[str, Any]:
-            details = write_segmentation(plan, folder, scratch, compute=compute, monitor=monitor)
-            if part == "cells" and work.transcripts.census.has_cells and (matrix := work.source.path / MATRIX).exists():
+            details = write_given(plan, work.transcripts, folder, scratch, compute=compute, monitor=monitor)
+            if (
+                part == "cells"
+                and work.transcripts.census.has_cells
+                and (matrix := member(work.source.path, MATRIX)).exists()
+            ):
                 details["recount"] = recount(read_table(folder / "cells.arrow"), matrix)
             return details
 

@@ -139,7 +139,7 @@ class Workflows(PanelCounts, CellMethod):
         ranking = table_of(measures, "workflow").sort_values("ari", ascending=False, kind="stable")
         ranking.insert(0, "rank", np.arange(len(ranking)) + 1)
         best, paper = ranking.iloc[0], ranking.loc[PAPERS_BEST]
-        method = Cluster(**grid[best.name], seed=self.seed, sampler="uniform")
+        method = Cluster(**grid[best.name], preset="paper", seed=self.seed, sampler="uniform")
         sketch = np.random.default_rng(self.seed).random(len(cells)) < method.fraction(len(cells))
         clusters = method.apply(cells, monitor, None if sketch.all() else sketch)
         report = [

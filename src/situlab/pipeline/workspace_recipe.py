@@ -18,8 +18,9 @@ from situlab.model.results import BY_HAND, GIVEN
 from situlab.pipeline import recipe_steps as steps
 from situlab.pipeline.cell_table import cell_regions, cell_table
 from situlab.pipeline.cells import annotation_name, classes_in
+from situlab.pipeline.defaults import nuclei_of
 from situlab.pipeline.domain_regions import outlines_name
-from situlab.pipeline.judging import load_reference, nuclei_of
+from situlab.pipeline.judging import load_reference
 from situlab.pipeline.pieces import Pieces
 from situlab.pipeline.recipe import SECTION_FILES, ClassEdits, Recipe, Target
 from situlab.pipeline.recipe_runs import WholeSection

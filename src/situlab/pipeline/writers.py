@@ -77,9 +77,12 @@ def cell_data(
     work: Workspace, cells: Segmentation, monitor: Monitor, only: Selection | None = None
 ) -> "anndata.AnnData":
     """What the h5ad export holds."""
-    from situlab.export.h5ad import add_gene_columns, as_anndata
+    from situlab.export.h5ad import add_gene_columns, as_anndata, with_panel
+    from situlab.readers.panel import panel_genes
 
     data = as_anndata(cells, work.section, added_columns(work, cells), monitor)
+    if not cells.given:
+        data = with_panel(data, panel_genes(work.source))
     for annotation in work.annotations(cells):
         if annotation.provenance.origin.method == "umap":
             data.obsm["X_umap"] = annotation.table.to_numpy()

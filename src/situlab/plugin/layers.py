@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 KEY = "situlab"
+#: The role of the layer on which cells are corrected.
+EDITING = "corrections"
 # From the bottom of the layer list to its top.
 ROLES = (
     "stain",

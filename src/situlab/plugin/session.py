@@ -13,7 +13,8 @@ from situlab.model.geometry import Box
 from situlab.numerics.palette import class_colours
 from situlab.pipeline.assessing import assessment_of, typing_of
 from situlab.pipeline.cell_table import cell_table
-from situlab.pipeline.mapping import segmentation_named, stored_map
+from situlab.pipeline.defaults import segmentation_named
+from situlab.pipeline.mapping import stored_map
 from situlab.plugin import layers
 from situlab.plugin.frame import look_at, view_box
 from situlab.plugin.hover import describe_place

@@ -12,7 +12,7 @@ from situlab.model.monitor import Monitor
 from situlab.pipeline.exporting import check_target
 from situlab.pipeline.writers import label_image
 from situlab.plugin.frame import LazyLevel, grid_of, micrometres_per
-from situlab.plugin.layers import KEY
+from situlab.plugin.layers import EDITING, KEY
 from situlab.store.files import atomic
 from situlab.store.maps import Map
 from situlab.store.results import Result
@@ -47,6 +47,11 @@ def _workspace_of(attributes: dict[str, Any]) -> Workspace | None:
 
 def layer_image(data: Any, attributes: dict[str, Any]) -> LabelImage:
     """The labels of a layer, given as napari gives it to writers."""
+    if attributes.get("metadata", {}).get(KEY, {}).get("role") == EDITING:
+        raise SitulabError(
+            "This is Review's working layer, which holds only what is in view. Press Keep if you have made edits, "
+            "then select the layer of the cells and save that."
+        )
     full = data[0] if attributes.get("multiscale") or isinstance(data, list) else data
     if isinstance(full, LazyLevel) and (work := _workspace_of(attributes)):
         # Our layer is padded for display. The result itself has the image's exact shape.
@@ -58,10 +63,11 @@ def layer_image(data: Any, attributes: dict[str, Any]) -> LabelImage:
 
 def _save(path: str, data: Any, attributes: dict[str, Any], *, to: str, write: Callable[..., None]) -> list[str]:
     target = Path(path).resolve()
+    image = layer_image(data, attributes)
     # napari's dialog has asked about overwriting.
-    check_target(target, to, overwrite=True, work=_workspace_of(attributes))
+    check_target(target, to, overwrite=True)
     with atomic(target) as draft:
-        write(layer_image(data, attributes), draft, Monitor())
+        write(image, draft, Monitor())
     return [path]
 
 

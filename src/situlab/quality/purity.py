@@ -1,20 +1,29 @@
 """Negative marker purity (NMP; Marco Salas et al. 2025): how little of a gene lands in types that lack it."""
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from situlab.model.reference import Reference
 from situlab.numerics.cell_types import UNTYPED, type_means
 
-RULE = "detected in under 0.5% of the type's reference cells"
+RULE = "detected in under 0.5% of the type's reference cells, and with 95% confidence in under 5%"
 _RARELY_DETECTED = 0.005
+_SURELY_UNDER = 0.05
 LEAST_CELLS = 10
 _SHUFFLES = 20
 
 
 def negative_pairs(reference: Reference) -> np.ndarray:
-    """Types × genes: where the reference says that a type lacks a gene which some other type has."""
-    return (reference.detected < _RARELY_DETECTED) & (reference.means.sum(axis=0) > 0)
+    """Types × genes: where the reference says that a type lacks a gene which some other type has.
+
+    A few cells may lack any gene by chance, so the upper end of the share's confidence interval must be low too.
+    """
+    negative = (reference.detected < _RARELY_DETECTED) & (reference.means.sum(axis=0) > 0)
+    if reference.sizes is None:
+        return negative
+    # The binomial chance of so few cells with the gene, if its true share were `_SURELY_UNDER`.
+    sizes = reference.sizes[:, None]
+    return negative & (special.bdtr(np.rint(reference.detected * sizes), sizes, _SURELY_UNDER) < 0.05)
 
 
 def purity_of_means(here: np.ndarray, there: np.ndarray, negative: np.ndarray) -> float:
@@ -71,4 +80,6 @@ def cell_purity(counts: sparse.csr_matrix, types: np.ndarray, misplaced: np.ndar
     for kind in np.unique(types[types != UNTYPED]):
         cells = np.flatnonzero(types == kind)
         wrong[cells] = counts[cells] @ misplaced[kind].astype(np.float32)
-    return 1 - wrong / np.where((counted > 0) & (types != UNTYPED), counted, np.nan), wrong.astype(np.int32)
+    # A type that is known to lack no gene cannot be judged, which is not to say that its cells are pure.
+    judged = (counted > 0) & (misplaced.sum(axis=1) > 0)[types]
+    return 1 - wrong / np.where(judged, counted, np.nan), wrong.astype(np.int32)

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from situlab.model.errors import SitulabError, reading
+from situlab.readers.bundle_files import member
+from situlab.store.guard import protect
 
 if TYPE_CHECKING:
     import anndata
@@ -23,12 +25,12 @@ def cell_files(path: Path) -> dict[str, Path]:
         return {"counts": bins / visium.MATRIX}
     if spatialdata.is_store(path) and (stored := spatialdata.table_folder(path)):
         return {"counts": stored}
-    folder = path.parent if path.name == MATRIX else path
-    if not (folder / MATRIX).is_file():
+    folder = path.parent if path.name.endswith(MATRIX) else path
+    if not (matrix := member(folder, MATRIX)).is_file():
         return {}
-    if not (table := next((folder / name for name in _TABLES if (folder / name).is_file()), None)):
+    if not (table := next((file for name in _TABLES if (file := member(folder, name)).is_file()), None)):
         raise SitulabError(f"{folder} has {MATRIX}, but no {' or '.join(_TABLES[:2])} with the positions. Copy it too.")
-    return {"counts": folder / MATRIX, "positions": table}
+    return {"counts": matrix, "positions": table}
 
 
 def _read_cell_table(path: Path) -> "pd.DataFrame":
@@ -95,6 +97,7 @@ def read_cells(path: str | Path) -> "anndata.AnnData":
     if not (files := cell_files(path := Path(path))):
         fault = "holds no cells" if path.exists() else "does not exist"
         raise SitulabError(f"{path} {fault}. Give an h5ad file, a folder with {MATRIX}, or a workspace.")
+    protect(files.values())
     if "positions" in files:
         return _read_matrix(files["counts"], _read_cell_table(files["positions"]), ["x_centroid", "y_centroid"])
     if files["counts"].is_dir():

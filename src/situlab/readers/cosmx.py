@@ -34,6 +34,21 @@ def _beside(table: Path, ending: str) -> Path | None:
     return next((path for gz in ("", ".gz") if (path := table.with_name(slide + ending + gz)).is_file()), None)
 
 
+def atomx_slides(folder: Path) -> list[Path]:
+    """The folders of flat files in an export from AtoMx, one for each slide."""
+    return sorted({table.parent for table in folder.glob("flatFiles/*/[!.]*tx_file.csv*")})
+
+
+def _raw_folder(folder: Path) -> Path:
+    """Where a slide's images and settings are: with its flat files, or in AtoMx's RawFiles."""
+    if folder.parent.name != "flatFiles":
+        return folder
+    runs = sorted(folder.parent.with_name("RawFiles").joinpath(folder.name).glob("*/CellStatsDir"))
+    if len(runs) > 1:
+        raise SitulabError(f"{runs[0].parents[1]} holds {len(runs)} runs. Keep only that of these flat files there.")
+    return runs[0].parent if runs else folder
+
+
 def _field_files(folder: Path, kind: str) -> dict[int, Path]:
     """By field: the files of a folder such as CellLabels, at the top or in CellStatsDir, or in a folder per field."""
     patterns = (f"{kind}/*", f"*/{kind}/*", f"FOV*/{kind}_*", f"*/FOV*/{kind}_*")
@@ -135,7 +150,7 @@ def describe_slide(path: Path, table_path: Path, options: OpenOptions) -> Source
     """Describe a slide's folder, or its table with what lies beside it."""
     if options.units == "um":
         raise SitulabError("CosMx's coordinates are in pixels, not µm. Leave the units out.")
-    folder, names = table_path.parent, read_header(table_path)[0]
+    folder, names = _raw_folder(table_path.parent), read_header(table_path)[0]
     listed = _read_positions(_beside(table_path, "_fov_positions_file.csv"))
     pixel_um, size_from = _pixel_size(folder, listed, options)
     table = describe_table(table_path, options.columns)[0]
@@ -156,21 +171,23 @@ def describe_slide(path: Path, table_path: Path, options: OpenOptions) -> Source
             raise SitulabError(f"The images and the CellLabels in {folder} differ in size. Use those of one export.")
         places = tuple((number, tuple(place)) for number, place in _positions(listed, pixel_um).items())
         layout = _layout(table.model_dump_json(), stamp(table_path), tuple(labels.items()), places, shapes.pop())
+        if labels and not labels_fit(layout):
+            notes.append("CellLabels does not agree with the transcripts' cells, and is not used.")
+            labels = {}
         corners = {n: corner for n, corner in layout.corners.items() if n in stains or n in labels}
-        if not corners:
+        if stains and not corners:
             raise SitulabError(f"The images in {folder} are of other fields than its transcripts. Use one export.")
-        origin = np.min(list(corners.values()), axis=0)
-        (x0, y0), (xx, yy) = (-origin * pixel_um).tolist(), layout.signs
-        table = table.model_copy(update={"transform": Affine(xx=xx, yy=yy, x0=x0, y0=y0)})
-        corners = {number: corner - origin for number, corner in corners.items()}
-        image = _mosaic(stains, first_stain, corners, pixel_um) if first_stain else None
-        if first_label and labels_fit(layout):
+        if corners:
+            origin = np.min(list(corners.values()), axis=0)
+            (x0, y0), (xx, yy) = (-origin * pixel_um).tolist(), layout.signs
+            table = table.model_copy(update={"transform": Affine(xx=xx, yy=yy, x0=x0, y0=y0)})
+            corners = {number: corner - origin for number, corner in corners.items()}
+            image = _mosaic(stains, first_stain, corners, pixel_um) if first_stain else None
+        if first_label and labels:
             masks = {"cells": _mosaic(labels, first_label, corners, pixel_um)}
             notes.append(
                 f"The fields are placed by CellLabels, with which {layout.match:.1%} of the transcripts agree."
             )
-        elif first_label:
-            notes.append("CellLabels does not agree with the transcripts' cells, and is not used.")
     if image and image.channels[0].name.startswith("composite"):
         notes.append("There is no Morphology2D, so the composite's blue stands for the nuclear stain.")
     vendor = {"cells": file} if (file := _beside(table_path, "-polygons.csv")) else {}

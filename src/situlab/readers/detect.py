@@ -8,17 +8,25 @@ import pyarrow as pa
 from situlab.model.errors import MissingAnswer, SeveralSections, SitulabError
 from situlab.model.geometry import Affine
 from situlab.model.monitor import Monitor
-from situlab.model.source import OpenOptions, Source
+from situlab.model.source import UM_PER, OpenOptions, Source
 from situlab.readers import cosmx, merscope, resolve, spatialdata, visium, xenium
 from situlab.readers.cells import cell_files
-from situlab.readers.images import describe_tiff, is_tiff, join_channels
+from situlab.readers.images import describe_tiff, is_own_export, is_tiff, join_channels
 from situlab.readers.overlays import describe_overlay
-from situlab.readers.table import describe_table, holds_transcripts, is_table, plain_name, read_header, read_transcripts
+from situlab.readers.table import (
+    check_fields_apart,
+    describe_table,
+    holds_transcripts,
+    is_table,
+    plain_name,
+    read_header,
+    read_transcripts,
+)
 from situlab.store.workspace import is_workspace
 
+# The first columns of our own export of transcripts, which may have been saved beside the input.
+_EXPORTED = ["transcript_id", "gene", "x_um", "y_um"]
 _ATERA = "experiment.spatial"
-# Platforms that are known by a column of their table, whatever the file is called.
-_BY_COLUMN = {"globalx": merscope.describe_region, "xglobalpx": cosmx.describe_slide}
 
 
 def _is_transcripts(path: Path) -> bool:
@@ -31,6 +39,7 @@ def recognises(path: Path) -> bool:
         return path.name in (xenium.MANIFEST, _ATERA) or bool(cell_files(path)) or _is_transcripts(path)
     return (
         xenium.is_bundle(path)
+        or len(cosmx.atomx_slides(path)) == 1
         or spatialdata.is_store(path)
         or bool(cell_files(path))
         or any(file.name == _ATERA or _is_transcripts(file) for file in path.iterdir())
@@ -44,7 +53,7 @@ def sections_in(folder: Path) -> dict[Path, str]:
     if visium.find_bins(folder) or any(map(is_tiff, folder.iterdir())):
         return {}
     found = {}
-    for path in sorted(filter(Path.is_dir, folder.glob("[!.]*"))):
+    for path in cosmx.atomx_slides(folder) or sorted(filter(Path.is_dir, folder.glob("[!.]*"))):
         try:
             facts = xenium.run_facts(path) if recognises(path) else None
         except (SitulabError, PermissionError) as error:  # One bad section must not hide the rest.
@@ -59,6 +68,8 @@ def describe(path: Path, options: OpenOptions) -> Source:
     """Describe the section in a vendor's folder, a folder with one table and at most one image, or a table."""
     files = {name: file.resolve() for name in ("image", "overlay", "alignment") if (file := getattr(options, name))}
     source = _describe_files(path.resolve(), options.model_copy(update=files))
+    if options.units in ("mm", "nm") and source.format not in ("table", "cells"):
+        raise SitulabError(f"{path} is {source.format} data, whose positions are never in {options.units}.")
     if source.table and options.transform:
         moved = (source.table.transform or Affine()).then(options.transform)
         source = source.model_copy(update={"table": source.table.model_copy(update={"transform": moved})})
@@ -87,8 +98,10 @@ def read_points(source: Source, monitor: Monitor) -> Iterator[pa.RecordBatch] | 
 def _describe_files(path: Path, options: OpenOptions) -> Source:
     if not path.exists():
         raise SitulabError(f"{path} does not exist. Check the path.")
-    if path.name in (xenium.MANIFEST, _ATERA):
+    if path.name.endswith((xenium.MANIFEST, _ATERA)):
         path = path.parent
+    if len(slides := cosmx.atomx_slides(path)) == 1:
+        path = slides[0]
     if path.name == "transcripts.zarr.zip" or (path / _ATERA).exists():
         raise SitulabError(
             f"{path} is {'an Atera bundle, with' if path.is_dir() else 'one of Atera’s or Xenium Explorer’s'} zipped "
@@ -117,8 +130,10 @@ def _describe_files(path: Path, options: OpenOptions) -> Source:
     if table and resolve.is_results(table):
         return resolve.describe_region(path, table, options)
     names = {plain_name(name) for name in read_header(table)[0]} if table else set()
-    if table and (platform := next((reader for name, reader in _BY_COLUMN.items() if name in names), None)):
-        return platform(path, table, options)
+    if table and "xglobalpx" in names:
+        return cosmx.describe_slide(path, table, options)
+    if table and "globalx" in names and merscope.is_region(table, options):
+        return merscope.describe_region(path, table, options)
     image = path if is_tiff(path) else options.image or (_find_image(path, options) if path.is_dir() else None)
     if not table and not image:
         raise SitulabError(
@@ -155,16 +170,20 @@ def _find_table(folder: Path) -> Path | None:
     tables = sorted(file for file in folder.iterdir() if file.is_file() and is_table(file))
     # If no table will do, the largest is still read, so that the message says what it lacks.
     largest = sorted(tables, key=lambda file: -file.stat().st_size)[:1]
-    return _only(folder, list(filter(_is_transcripts, tables)) or largest, "transcript tables")
+    found = list(filter(_is_transcripts, tables))
+    theirs = [file for file in found if read_header(file)[0][: len(_EXPORTED)] != _EXPORTED] if len(found) > 1 else []
+    return _only(folder, theirs or found or largest, "transcript tables")
 
 
 def _find_image(folder: Path, options: OpenOptions) -> Path | None:
     images = (file for file in folder.iterdir() if file.is_file() and is_tiff(file) and file != options.overlay)
-    return _only(folder, sorted(images), "images")
+    return _only(folder, sorted(file for file in images if not is_own_export(file)), "images")
 
 
 def _describe_plain(path: Path, table_path: Path | None, image_path: Path | None, options: OpenOptions) -> Source:
     table, units = describe_table(table_path, options.columns) if table_path else (None, "um")
+    if table:
+        check_fields_apart(table)
     image = describe_tiff(image_path) if image_path else None
     pixel_um = options.pixel_size_um or (image.pixel_um if image else None)
     if image_path and not pixel_um:
@@ -179,6 +198,8 @@ def _describe_plain(path: Path, table_path: Path | None, image_path: Path | None
             "are in µm or in pixels. Give the units (--units um, or --units px).",
             "units",
         )
+    if table and units in UM_PER:
+        table = table.model_copy(update={"um_per_unit": UM_PER[units]})
     if table and units == "px":
         if not pixel_um:
             raise MissingAnswer(

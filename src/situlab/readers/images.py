@@ -74,8 +74,11 @@ def _check_whole(path: Path, tiff: tifffile.TiffFile, n_pages: int) -> None:
         raise SitulabError(f"{path} is cut short: part of the image is missing. Copy it again.")
 
 
-def describe_tiff(path: Path, *, channel: int | None = None) -> TiffFacts:
-    """Describe a TIFF. Give `channel` if the file holds just that one of an image spread over several files."""
+def describe_tiff(path: Path, *, channel: int | None = None, sized: bool = True) -> TiffFacts:
+    """Describe a TIFF. Give `channel` if the file holds just that one of an image spread over several files.
+
+    Unless `sized`, its pixel size is not asked for, and its pixels need not be square.
+    """
     with (
         reading(path, "a TIFF image"),
         tifffile.TiffFile(path, is_ome=None if channel is None else False) as tiff,
@@ -95,7 +98,7 @@ def describe_tiff(path: Path, *, channel: int | None = None) -> TiffFacts:
         by_channel = np.moveaxis(pages, list(sizes).index("C"), 0) if "C" in sizes else pages[None]
         planes = [(p.ravel().tolist(), s) for p in by_channel for s in range(first.samplesperpixel)]
         shape = (first.imagelength, first.imagewidth)
-        pixel_um = _pixel_size(path, tiff, pixels)
+        pixel_um = _pixel_size(path, tiff, pixels) if sized else None
         rgb = len(planes) == 3 and (first.samplesperpixel == 3 or first.photometric == tifffile.PHOTOMETRIC.RGB)
     stated = [] if pixels is None else [element.get("Name", "") for element in pixels.findall("{*}Channel")]
     channels = []
@@ -113,13 +116,19 @@ def describe_stain(path: Path, name: str) -> TiffFacts:
 
 
 def describe_image(path: Path) -> TiffFacts:
-    """Describe a TIFF, a JPEG or a PNG."""
+    """Describe a TIFF, a JPEG or a PNG, without its pixel size."""
     if path.suffix.lower() not in PICTURES:
-        return describe_tiff(path)
+        return describe_tiff(path, sized=False)
     channels = [
         ChannelFile(name=name, path=path, pages=[0], sample=n) for n, name in enumerate(("red", "green", "blue"))
     ]
     return TiffFacts(channels, picture_shape(path), None, rgb=True)
+
+
+def is_own_export(path: Path) -> bool:
+    """Whether a TIFF is one of labels or of a map that situlab wrote."""
+    with reading(path, "a TIFF image"), tifffile.TiffFile(path) as tiff:
+        return tiff.pages.first.software == "situlab"
 
 
 def stated_origin(path: Path) -> tuple[float, float]:
@@ -143,5 +152,7 @@ def join_channels(files: list[TiffFacts], pixel_um: float) -> ImageFiles:
     for number, channel in enumerate(channel for file in files for channel in file.channels):
         name = channel.name if channel.name not in channels else f"{channel.name} ({number + 1})"
         channels[name] = channel.model_copy(update={"name": name})
-    ordered = sorted(channels.values(), key=lambda c: not any(stain in c.name.lower() for stain in _NUCLEAR_STAINS))
+    # In a colour picture, the nuclear stain is the blue.
+    listed = list(channels.values())[:: -1 if files[0].rgb else 1]
+    ordered = sorted(listed, key=lambda c: not any(stain in c.name.lower() for stain in _NUCLEAR_STAINS))
     return ImageFiles(channels=ordered, shape=files[0].shape, pixel_um=pixel_um)

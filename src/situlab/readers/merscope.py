@@ -16,7 +16,7 @@ from situlab.model.method import NO_PARENT
 from situlab.model.outlines import Outlines
 from situlab.model.source import OpenOptions, Source
 from situlab.numerics.shapes import polygon_outlines
-from situlab.readers.images import TiffFacts, describe_stain, describe_tiff, join_channels
+from situlab.readers.images import TiffFacts, describe_stain, describe_tiff, is_tiff, join_channels
 from situlab.readers.overlays import read_matrix
 from situlab.readers.table import describe_table
 
@@ -24,14 +24,21 @@ FORMAT = "MERSCOPE"
 TABLES = ("detected_transcripts.parquet", "detected_transcripts.csv", "detected_transcripts.csv.gz")
 
 _TRANSFORM = "micron_to_mosaic_pixel_transform.csv"
-_MOSAIC = re.compile(r"(?i)mosaic_(.+)_z(\d+)\.tiff?")
-_BOUNDARIES = ("cell_boundaries.parquet", "*_micron_space.parquet", "cells_*.parquet", "cell_boundaries")
+_MOSAIC = re.compile(r"(?i)(?:[^.].*_)?mosaic_(.+)_z(\d+)\.tiff?")
+_BOUNDARIES = (
+    "*cell_boundaries.parquet",
+    "*_micron_space.parquet",
+    "cells_*.parquet",
+    "cell_boundaries",
+    "*/*_micron_space.parquet",
+    "*/cell_boundaries.parquet",
+)
 
 
 def _find_stains(folder: Path) -> tuple[list[TiffFacts], list[str]]:
     """For each stain, the plane nearest to the middle one of the usual seven."""
     planes: dict[str, dict[int, Path]] = {}
-    for path in sorted([*folder.glob("mosaic_*"), *folder.glob("*images/mosaic_*")]):
+    for path in sorted([*folder.glob("*mosaic_*"), *folder.glob("*images/mosaic_*")]):
         if match := _MOSAIC.fullmatch(path.name):
             planes.setdefault(match[1], {})[int(match[2])] = path
     stains, used = [], set()
@@ -44,8 +51,8 @@ def _find_stains(folder: Path) -> tuple[list[TiffFacts], list[str]]:
 def _find_transform(places: list[Path], shape: tuple[int, int]) -> tuple[Affine, str]:
     """From µm to the mosaic's pixels, and the file that says so."""
     for place in places:
-        if (place / _TRANSFORM).is_file():
-            return read_matrix(place / _TRANSFORM), _TRANSFORM
+        if found := sorted(file for file in place.glob(f"*{_TRANSFORM}") if not file.name.startswith(".")):
+            return read_matrix(found[0]), _TRANSFORM
     for manifest in (place / "manifest.json" for place in places):
         if manifest.is_file():
             # Its `microns_per_pixel` stays the camera's when the mosaic is shrunk, so the extent is used.
@@ -56,6 +63,15 @@ def _find_transform(places: list[Path], shape: tuple[int, int]) -> tuple[Affine,
     raise SitulabError(
         f"The mosaic in {places[0]} cannot be placed without {_TRANSFORM} or manifest.json. Copy one beside it."
     )
+
+
+def is_region(table_path: Path, options: OpenOptions) -> bool:
+    """Whether a table with MERSCOPE's columns is to be read as its output, and not as a plain table with its image."""
+    folder = table_path.parent
+    places = [folder, folder / "images", *([options.image.parent] if options.image else [])]
+    if any(any(place.glob(f"*{_TRANSFORM}")) or (place / "manifest.json").is_file() for place in places):
+        return True
+    return not options.image and (bool(_find_stains(folder)[0]) or not any(map(is_tiff, folder.iterdir())))
 
 
 def describe_region(path: Path, table_path: Path, options: OpenOptions) -> Source:

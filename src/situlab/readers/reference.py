@@ -13,8 +13,10 @@ from anndata.io import read_elem, sparse_dataset
 from scipy import sparse
 
 from situlab.model.errors import SitulabError, reading
+from situlab.model.names import find_genes
 from situlab.model.reference import Reference
 from situlab.numerics.cell_types import copositives, medians_above_one, type_means
+from situlab.store.guard import protect
 
 LEAST_CELLS = 10
 _LEAST_GENES = 3
@@ -52,13 +54,12 @@ def _gene_names(var: pd.DataFrame, genes: Sequence[str]) -> list[str]:
     """The index, or the column of `var`, that has most of the section's genes."""
     text = (var[name] for name in var if not pd.api.types.is_numeric_dtype(var[name]))
     lists = ([str(name).strip() for name in names] for names in (var.index, *text))
-    return max(lists, key=lambda names: len(set(genes).intersection(names)))
+    return max(lists, key=lambda names: np.sum(find_genes(genes, names) >= 0))
 
 
 def _match_genes(var: pd.DataFrame, genes: Sequence[str]) -> np.ndarray:
     """For each of the section's genes its column, or -1."""
-    place = {name: number for number, name in reversed(list(enumerate(_gene_names(var, genes))))}
-    return np.array([place.get(gene, -1) for gene in genes])
+    return find_genes(genes, _gene_names(var, genes))
 
 
 def _blocks(element: Any, columns: np.ndarray | slice) -> Iterator[sparse.csr_matrix]:
@@ -82,6 +83,7 @@ def _raw_counts(element: Any, columns: np.ndarray) -> sparse.csr_matrix | None:
 
 def _find_counts(path: Path, file: h5py.File, genes: Sequence[str]) -> tuple[np.ndarray, sparse.csr_matrix, str]:
     """Which of some genes a file has; their raw counts, which may be in X, a layer or `raw`; and which that is."""
+    protect([path])
     layers = sorted(file.get("layers", []), key=lambda name: name not in ("counts", "raw_counts", "raw"))
     places = [("X", "var"), ("raw/X", "raw/var"), *((f"layers/{name}", "var") for name in layers)]
     if layers and "count" in layers[0]:
@@ -110,7 +112,9 @@ def read_reference(path: Path, label_key: str, genes: Sequence[str]) -> Referenc
         shared, counts, _ = _find_counts(path, file, genes)
     means, detected = (type_means(m, types, len(names))[0] for m in (counts, (counts > 0).astype(np.float32)))
     paired = np.sort(np.argsort(-counts.getnnz(axis=0), kind="stable")[:_MOST_PAIRED])
-    return Reference(names, shared, means, detected, medians_above_one(counts), paired, copositives(counts, paired))
+    sizes = np.bincount(types[types >= 0], minlength=len(names))
+    together = copositives(counts, paired)
+    return Reference(names, shared, means, detected, medians_above_one(counts), paired, together, sizes)
 
 
 def read_bin_means(path: Path, genes: Sequence[str]) -> np.ndarray:
@@ -145,9 +149,7 @@ class Atlas:
 
     def find(self, names: Sequence[str]) -> np.ndarray:
         """The columns of some genes: by their exact names, or else in any letter case."""
-        exact = {gene: number for number, gene in reversed(list(enumerate(self.genes)))}
-        folded = {gene.casefold(): number for gene, number in exact.items()}
-        found = np.array([exact.get(name, folded.get(name.casefold(), -1)) for name in names], int)
+        found = find_genes(names, self.genes)
         if (found < 0).any():
             raise SitulabError(f"The reference {self.path.name} has no gene {names[int(found.argmin())]!r}.")
         return found

@@ -11,7 +11,7 @@ import pyarrow as pa
 import shapely
 
 from situlab.model.errors import SitulabError, reading
-from situlab.readers.foreign import read_features
+from situlab.readers.foreign import object_type, read_features
 from situlab.readers.table import plain_name, read_header
 from situlab.readers.text import read_text
 
@@ -57,17 +57,23 @@ def _read_selections(path: Path) -> dict[str, list[Any]]:
     return found
 
 
+def _class_name(classification: Any) -> Any:
+    """A derived class, such as Tumor: Positive, has a list of names."""
+    if not isinstance(classification, dict):
+        return classification
+    return classification.get("name") or ": ".join(map(str, classification.get("names", [])))
+
+
 def read_regions(path: Path) -> tuple[dict[str, list[Any]], str | None]:
     """The shapes of each name, in the file's own unit; and "um" or "px" if that is known."""
     if not path.name.lower().removesuffix(".gz").endswith((".json", ".geojson")):
         return _read_selections(path), "um"
     shapes, properties, unit = read_features(path)
-    kinds = [facts.get("objectType") for facts in properties]
+    kinds = [object_type(facts) for facts in properties]
     found: dict[str, list[Any]] = defaultdict(list)
     for shape, facts, kind in zip(shapes, properties, kinds, strict=True):
         if kind not in ("cell", "detection", "tile"):
-            kind_of = facts.get("classification")
-            name = facts.get("name") or (kind_of.get("name") if isinstance(kind_of, dict) else kind_of)
+            name = facts.get("name") or _class_name(facts.get("classification"))
             found[str(name or f"region {len(found) + 1}").strip()].append(shape)
     # QuPath writes pixels, and is known by this property.
     return found, unit or ("px" if any(kinds) else None)

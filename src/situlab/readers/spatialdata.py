@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 FORMAT = "SpatialData"
 
 _PARTS = ("images", "labels", "points", "shapes", "tables")
+_OTHER_PROGRAMS = r"(?i)cellpose|stardist|baysor|proseg|comseg|sopa|patches"
 _STAIN_NAMES = ("morphology_mip", "morphology_focus", "dapi", "morphology", "image$")
 # Columns by which Xenium's and MERSCOPE's points are known. Their readers keep them in µm.
 _IN_MICRONS = ({"qv", "transcriptid"}, {"barcodeid", "globalz"})
@@ -145,6 +146,8 @@ def describe_store(path: Path, options: OpenOptions) -> Source:
 
     vendor, placements, labels = {}, {}, {}
     polygons = [name for name, shapes in store.shapes.items() if name in placed and "radius" not in shapes]
+    if table and "cell" in table.columns:  # Then the transcripts name the vendor's cells, and Sopa's are others.
+        polygons = [name for name in polygons if not re.search(_OTHER_PROGRAMS, name)]
     masks = [name for name in store.labels if name in placed and stain and np.allclose(placed[name], placed[stain])]
     for part, patterns in (("cells", ("^cell_", "cell(?!.*nucle)", "polygons")), ("nuclei", ("nucle",))):
         if name := _preferred(polygons, patterns):

@@ -14,7 +14,10 @@ from situlab.model import limits
 from situlab.model.errors import MissingAnswer, SitulabError, reading
 from situlab.model.method import NO_PARENT
 from situlab.model.monitor import Monitor
+from situlab.model.names import whole_ids
 from situlab.model.source import TableFile, TextLayout
+from situlab.numerics.space import fields_are_stacked
+from situlab.readers.repeats import Repeats
 from situlab.readers.text import read_text, sniff_layout
 
 SUFFIXES = (".parquet", ".pq", *(s + gz for s in (".csv", ".tsv", ".txt") for gz in ("", ".gz")))
@@ -26,6 +29,8 @@ _AXIS_UNITS = {
     "global{}": "um",
     "{}globalpx": "px",
     **dict.fromkeys(("{}location", "{}um", "{}micron", "{}microns"), "um"),
+    "{}mm": "mm",
+    "{}nm": "nm",
     **dict.fromkeys(("{}px", "{}pixel", "{}pixels"), "px"),
     **dict.fromkeys(("{}", "{}coord", "{}coordinate", "{}position", "{}pos", "pos{}", "position{}"), None),
 }
@@ -38,6 +43,7 @@ _ROLES = {
     "cell": ["cellid"],
     "nuclear": ["overlapsnucleus", "cellcomp"],
 }
+FIELD_COLUMNS = ("fov", "fovid", "fovname", "field", "fieldofview")
 _REQUIRED = ("x", "y", "gene")
 # Anchored and case-sensitive, so that NEGR1 and NANOG stay genes.
 CONTROLS = (
@@ -121,14 +127,43 @@ def choose_columns(path: Path | str, names: list[str], chosen: Mapping[str, str]
     return columns
 
 
+def _unit_of(column: str, axis: str) -> str | None:
+    """The unit of a usual name, or that with which another name ends, such as "Position X [nm]"."""
+    usual = {pattern.format(axis): unit for pattern, unit in _AXIS_UNITS.items()}
+    ending = re.search(r"[^a-z](mm|nm)\W*$", column.lower())
+    return usual.get(plain_name(column)) or (ending[1] if ending else None)
+
+
 def describe_table(path: Path, chosen: Mapping[Any, str] | None = None) -> tuple[TableFile, str | None]:
-    """Find the columns that were not `chosen`, by role; and the unit ("um" or "px") if their names give one."""
+    """Find the columns that were not `chosen`, by role; and their unit if their names give one."""
     names, layout = read_header(path, (chosen or {}).values())
     columns = choose_columns(path, names, chosen or {})
-    units = {unit for p, unit in _AXIS_UNITS.items() for axis in "xy" if p.format(axis) == plain_name(columns[axis])}
+    units = {_unit_of(columns[axis], axis) for axis in "xy"}
     if len(units) > 1:
         raise SitulabError(f"The columns {columns['x']} and {columns['y']} of {path} differ in unit. Name them alike.")
     return TableFile(path=path, columns=columns, text=layout), next(iter(units), None)
+
+
+def check_fields_apart(table: TableFile) -> None:
+    """Refuse positions that start again in each field of view. The table is read until it has shown a few fields."""
+    field = next((name for name in read_header(table.path)[0] if plain_name(name) in FIELD_COLUMNS), None)
+    if not field or field in table.columns.values():
+        return
+    types = {table.columns["x"]: pa.float64(), table.columns["y"]: pa.float64(), field: pa.string()}
+    parts = []
+    with reading(table.path, "a transcript table"):
+        for batch in read_columns(table.path, table.text, types):
+            parts.append(pa.table(batch.take(np.arange(0, len(batch), len(batch) // 10_000 + 1))).drop_null())
+            if len(pc.unique(pa.concat_tables(parts)[field])) > 3:
+                break
+    if parts:
+        x, y, fields = (column.combine_chunks() for column in pa.concat_tables(parts).columns)
+        if fields_are_stacked(np.column_stack([x, y]), fields.dictionary_encode().indices.to_numpy()):
+            raise SitulabError(
+                f"The positions {table.columns['x']} and {table.columns['y']} of {table.path} start again in each "
+                f"{field}, so the fields would lie on one another. Name the columns with positions on the slide "
+                "(--column x=NAME --column y=NAME)."
+            )
 
 
 def as_words(values: pa.Array) -> pa.DictionaryArray:
@@ -180,11 +215,6 @@ def _as_ids(values: pa.Array, table: TableFile) -> pa.Array:
     )
 
 
-def _whole(words: pa.Array) -> pa.Array:
-    """A column of whole numbers with gaps is often saved as 12.0."""
-    return pc.replace_substring_regex(words, r"^(-?\d+)[.,]0$", r"\1")
-
-
 def _as_cells(values: pa.Array, table: TableFile) -> pa.DictionaryArray:
     cells = as_words(values)
     ids = cells.dictionary
@@ -194,7 +224,7 @@ def _as_cells(values: pa.Array, table: TableFile) -> pa.DictionaryArray:
                 f"The column {table.columns['cell']} of {table.path} has rounded ids, such as {rounded[0]}, which "
                 f"would join cells. Use the original file, or leave the column out (--column cell={NO_PARENT})."
             )
-        ids = _whole(ids)
+        ids = whole_ids(ids)
     return pa.DictionaryArray.from_arrays(cells.indices, ids, safe=False)
 
 
@@ -205,7 +235,7 @@ def field_cell_ids(prefix: str, fields: pa.DictionaryArray, cells: pa.Dictionary
         fields.indices.to_numpy().astype(np.int64) * n_cells + cells.indices.to_numpy()
     ).dictionary_encode()
     of_field, of_cell = np.divmod(pairs.dictionary.to_numpy(), n_cells)
-    field, cell = _whole(fields.dictionary).take(of_field), _whole(cells.dictionary).take(of_cell)
+    field, cell = whole_ids(fields.dictionary).take(of_field), whole_ids(cells.dictionary).take(of_cell)
     ids = pc.binary_join_element_wise(prefix, field, cell, "_")
     return pa.DictionaryArray.from_arrays(pairs.indices, pc.if_else(pc.match_substring_regex(cell, "^[1-9]"), ids, ""))
 
@@ -267,11 +297,13 @@ def _raw_batches(table: TableFile) -> Iterator[tuple[pa.RecordBatch, int]]:
 
 def read_transcripts(table: TableFile, monitor: Monitor) -> Iterator[pa.RecordBatch]:
     """Stream a table in the form that `situlab.store.tally.Tally` takes, with positions in µm."""
-    n_read = 0
+    n_read, repeats = 0, Repeats(table)
     monitor.update("Reading transcripts")
     with reading(table.path, "a transcript table"):
         for raw, n_rows in _raw_batches(table):
             batch = _normalise(raw, table, n_read)
             n_read += len(batch)
             monitor.update("Reading transcripts", n_read, n_rows)
+            repeats.add(batch)
             yield batch
+    repeats.check()

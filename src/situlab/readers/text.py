@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,11 +21,25 @@ _DELIMITERS = ",;\t| "
 _MOST_SMALL_BYTES = 500_000_000
 _HEAD_BYTES = 1 << 20
 _MOST_LINES_ABOVE = 50
+_COMMA_NUMBER = re.compile(r"\s*-?\d+,\d+([eE][-+]?\d+)?\s*")
+_THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
 _NUMBER = re.compile(r"\s*-?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
 
 
 def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
+
+
+def _has_decimal_commas(column: Sequence[str], delimiter: str | None = None) -> bool:
+    """Whether a column's numbers have commas that do not part thousands.
+
+    If every comma has three digits after it, they part thousands where the smaller numbers have none.
+    """
+    with_commas = [value for value in column if _COMMA_NUMBER.fullmatch(value)]
+    if not all(_THOUSANDS.fullmatch(value) for value in with_commas):
+        return True
+    n_without = sum(is_number(value) and "," not in value for value in column)
+    return delimiter != "," and len(with_commas) > 20 * n_without
 
 
 def sniff_layout(path: Path, fits: Callable[[list[str]], int], *, headed: bool = True) -> TextLayout:
@@ -49,10 +64,10 @@ def sniff_layout(path: Path, fits: Callable[[list[str]], int], *, headed: bool =
         if not splits:
             raise SitulabError(f"{path} is empty. Check that it was copied whole.")
         number, delimiter, names = max(splits, key=lambda split: (fits(split[2]), split[1] != " ", len(split[2])))
-        values = [
-            value for row in csv.reader(lines[number + headed : number + 2000], delimiter=delimiter) for value in row
-        ]
-    decimal = "," if any(re.fullmatch(r"\s*-?\d+,\d+([eE][-+]?\d+)?\s*", value) for value in values) else "."
+        rows = csv.reader(lines[number + headed : number + 2000], delimiter=delimiter)
+        columns = list(zip_longest(*rows, fillvalue=""))
+    # A number such as "1,200" is then no number, and reading its column fails with a message that shows it.
+    decimal = "," if any(_has_decimal_commas(column, delimiter) for column in columns) else "."
     return TextLayout(delimiter=delimiter, decimal=decimal, skip_rows=number + headed, names=names)
 
 
@@ -95,7 +110,14 @@ def read_whole(path: Path) -> "pd.DataFrame":
 
 
 def as_numbers(cells: "pd.DataFrame") -> "pd.DataFrame":
-    """Text as numbers with a decimal point or comma, or else NaN."""
+    """Text as numbers with a decimal point or comma, or with commas between thousands; or else NaN."""
     import pandas as pd
 
-    return cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
+    texts = cells.to_numpy().ravel()
+    if _has_decimal_commas(texts[:: len(texts) // 100_000 + 1].tolist()):
+        return cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
+    return cells.apply(
+        lambda column: pd.to_numeric(
+            column.mask(column.str.fullmatch(_THOUSANDS.pattern), column.str.replace(",", "")), errors="coerce"
+        )
+    )

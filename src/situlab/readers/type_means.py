@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from situlab.model.errors import SitulabError, reading
+from situlab.model.names import find_genes
 from situlab.model.reference import TypeMeans
 from situlab.readers.text import as_numbers, read_whole
 
@@ -17,12 +18,16 @@ _NUMBERING = r"(?i)|#|x|no\.?|row|index|unnamed: 0|entrez.*|(gene|feature)?[_ .]
 
 def _by_gene(path: Path, cells: pd.DataFrame, genes: Sequence[str]) -> pd.DataFrame:
     """The table as text, with the section's genes as its index and the types as its columns."""
+    # Genes in another letter case take the section's own.
+    texts = pd.unique(cells.to_numpy().ravel()).tolist()
+    spelling = {texts[place]: gene for gene, place in zip(genes, find_genes(genes, texts), strict=True) if place >= 0}
+    cells = cells.map(lambda word: spelling.get(word, word))
     known = cells.isin(set(genes)).to_numpy()
     down, across = known.sum(axis=0), known.sum(axis=1)
     if max(down.max(), across.max()) < _LEAST_GENES:
         raise SitulabError(
             f"{path} has no row or column with {_LEAST_GENES} of the section's genes, which are named like "
-            f"{', '.join(genes[:3])}. Use gene symbols of the same species, in the same letter case."
+            f"{', '.join(genes[:3])}. Use gene symbols of the same species."
         )
     if across.max() > down.max():
         # Of the columns that are not genes, the first with text names the types, or else the first of all.

@@ -11,7 +11,7 @@ from situlab.model.geometry import BLOCK_UM, Affine, Box, Grid, blocks_in
 from situlab.model.outlines import Outlines
 from situlab.model.source import ImageFiles, Source
 from situlab.readers import cosmx, merscope, spatialdata, visium, xenium_cells
-from situlab.readers.foreign import LabelFile
+from situlab.readers.label_images import LabelFile
 from situlab.readers.xenium_cells import Part
 from situlab.store.planes import FilePlane
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from situlab.model.errors import MissingAnswer, SitulabError, reading
 from situlab.model.source import OpenOptions, Source
+from situlab.readers.bundle_files import member, prefixes
 from situlab.readers.images import TiffFacts, describe_tiff, is_tiff, join_channels
 from situlab.readers.overlays import alignment_beside, describe_overlay
 from situlab.readers.table import describe_table, read_header
@@ -28,28 +29,28 @@ _IMAGES = {
 
 
 def _find_table(folder: Path, stem: str) -> Path | None:
-    return next((path for ending in _TABLE_ENDINGS if (path := folder / (stem + ending)).is_file()), None)
+    return next((path for ending in _TABLE_ENDINGS if (path := member(folder, stem + ending)).is_file()), None)
 
 
 def is_bundle(folder: Path) -> bool:
     marks = [MANIFEST, "cells.zarr.zip", "morphology_focus", *_IMAGES.values()]
     boundaries = (_find_table(folder, f"{part}_boundaries") for part in ("cell", "nucleus"))
-    return any((folder / mark).exists() for mark in marks) or any(boundaries)
+    return bool(prefixes(folder)) or any((folder / mark).exists() for mark in marks) or any(boundaries)
 
 
 def has_tissue(folder: Path) -> bool:
     """Whether a folder has transcripts or an image, and not just cells."""
-    return bool(_find_table(folder, "transcripts")) or any(folder.glob("morphology*"))
+    return bool(_find_table(folder, "transcripts")) or any(folder.glob("*morphology*"))
 
 
 def _channel_number(path: Path) -> int | None:
-    match = re.match(r"(?:morphology_focus_|ch)(\d{4})", path.name)
+    match = re.match(r"(?:.*morphology_focus_|ch)(\d{4})", path.name)
     return int(match[1]) if match else None
 
 
 def _find_images(folder: Path, manifest: dict[str, Any]) -> list[TiffFacts]:
     named = manifest.get("images") or {}
-    candidates = [folder / name for key, usual in _IMAGES.items() for name in (named.get(key), usual) if name]
+    candidates = [member(folder, name) for key, usual in _IMAGES.items() for name in (named.get(key), usual) if name]
     # From version 2, each channel is a file of its own, and the manifest names only the first.
     for place in (*(path.parent for path in candidates), folder / "morphology_focus"):
         numbered = {_channel_number(path): path for path in sorted(place.glob("*")) if is_tiff(path)}
@@ -64,10 +65,10 @@ def _find_overlays(folder: Path) -> list[Path]:
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / MANIFEST).exists():
+    if not (path := member(folder, MANIFEST)).exists():
         return {}
-    with reading(folder / MANIFEST, "a Xenium manifest"):
-        return dict(json.loads((folder / MANIFEST).read_bytes()))
+    with reading(path, "a Xenium manifest"):
+        return dict(json.loads(path.read_bytes()))
 
 
 def run_facts(folder: Path) -> list[str]:
@@ -121,8 +122,14 @@ def describe_bundle(folder: Path, options: OpenOptions) -> Source:
         raise SitulabError("A Xenium bundle's coordinates are in µm, not pixels. Leave the units out.")
     notes = [] if images else ["The bundle has no morphology image."]
     notes += [] if table_path else ["The bundle has no transcripts.parquet or transcripts.csv.gz."]
+    overlays = []
+    for image in _find_overlays(folder) if pixel_um else []:
+        try:
+            overlays.append(describe_overlay(image, None, pixel_um))
+        except SitulabError as error:  # Nothing is computed from an overlay.
+            notes.append(f"An overlay is not shown. {error}")
     vendor = {
-        "masks": path if (path := folder / "cells.zarr.zip").is_file() else None,
+        "masks": path if (path := member(folder, "cells.zarr.zip")).is_file() else None,
         "cells": _find_table(folder, "cell_boundaries"),
         "nuclei": _find_table(folder, "nucleus_boundaries"),
     }
@@ -133,7 +140,7 @@ def describe_bundle(folder: Path, options: OpenOptions) -> Source:
         options=options,
         table=describe_table(table_path, options.columns)[0] if table_path else None,
         image=join_channels(images, pixel_um) if images and pixel_um else None,
-        overlays=[describe_overlay(image, None, pixel_um) for image in _find_overlays(folder) if pixel_um],
+        overlays=overlays,
         vendor={role: file for role, file in vendor.items() if file},
         pixel_size_um=pixel_um,
         pixel_size_from=size_from,

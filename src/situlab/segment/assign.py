@@ -58,7 +58,7 @@ class Assign(Segmenter):
     nuclei: str | None = parameter(
         None,
         "Nuclei",
-        "The segmentation that cells start from. By default the vendor's nuclei, or else detected ones. "
+        "The segmentation that cells start from. By default the vendor's nuclei, or else the newest that were found. "
         f"With `{NO_PARENT}`, cells are found from transcripts alone.",
         role="segmentation",
     )
@@ -193,7 +193,9 @@ class Assign(Segmenter):
     def apply(self, window: Window, model: Fitted) -> Patch:
         points, tissue, nuclei = window.transcripts, model.tissue, window.parents.get("nuclei")
         if not len(points):
-            return replace(Patch.empty(0), confidence=np.zeros(0, np.float32))
+            return replace(
+                Patch.empty(0), confidence=np.zeros(0, np.float32), columns={"has_nucleus": np.zeros(0, bool)}
+            )
         territories = self._territories(window, tissue, model.sight) if model.sight else None
         scene = self._mix(window, tissue, territories)
         labels, confidence = scene.verdict(self.min_confidence)

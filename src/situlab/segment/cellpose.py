@@ -1,5 +1,6 @@
 """Cellpose 4, which is an optional extra."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -27,6 +28,10 @@ _turn = threading.Lock()
 
 def _find_weights(model: str) -> Path:
     """Cellpose would replace an unknown name by its default, and its downloader turns off certificate checks."""
+    # Cellpose keeps what it has downloaded, and the models that its user has trained, in a folder of its own.
+    kept = Path(os.environ.get("CELLPOSE_LOCAL_MODELS_PATH") or Path.home() / ".cellpose" / "models") / model
+    if kept.is_file() and (model in _PUBLISHED or not Path(model).is_file()):
+        return kept
     if model not in _PUBLISHED:
         if not Path(model).is_file():
             raise SitulabError(

@@ -14,7 +14,7 @@ _PIXEL_UM = 0.25
 
 
 def nuclei_parameter() -> Any:
-    help = "The segmentation to grow. By default the vendor's nuclei, or else detected ones."
+    help = "The segmentation to grow. By default the vendor's nuclei, or else the newest that were found."
     return parameter(None, "Nuclei", help, role="segmentation")
 
 

@@ -16,6 +16,7 @@ from situlab.segment.stain import (
     MOST_WINDOWS,
     StainRange,
     channel_parameter,
+    check_not_blank,
     compress,
     fit_range,
     patch_from_raster,
@@ -87,8 +88,9 @@ class Nuclei(Segmenter):
         return 0 if model is None else 2 * REACH / DIAMETER_PX * model.diameter_um
 
     def fit(self, windows: Iterable[Window]) -> Fitted:
-        for_range, *for_guesses = tee(windows, 1 + _MOST_GUESSES)
+        for_check, for_range, *for_guesses = tee(windows, 2 + _MOST_GUESSES)
         stain = fit_range(for_range, self.channel)
+        check_not_blank(next(for_check, None), self.channel, stain)
         if self.diameter_um:
             return Fitted(stain, self.diameter_um)
         diameter_um = _FIRST_GUESS_UM
@@ -121,7 +123,7 @@ def _detect(window: Window, channel: str | None, model: Fitted, threshold: float
     quarters = outputs[:4] > math.log(threshold / (1 - threshold))
     inside = quarters.reshape(2, 2, *coarse.shape).transpose(2, 0, 3, 1).reshape(grid.shape)
     directions = outputs[4:]
-    return refine(gather(quarters.any(axis=0), directions), inside, directions), grid
+    return refine(gather(quarters.max(axis=0), directions), inside, directions), grid
 
 
 def _measure_diameter(windows: Iterable[Window], channel: str | None, guess: Fitted) -> float:

@@ -67,7 +67,7 @@ def range_of(images: list[np.ndarray]) -> StainRange:
     """The range of a stain in some images. Parts that were never imaged do not count."""
     samples, noise = [], []
     for pixels in images:
-        imaged = ndimage.maximum_filter(pixels, 9) > 0
+        imaged = ndimage.maximum_filter(pixels != 0, 9)
         samples.append(pixels[imaged])
         noise.append(np.abs(np.diff(pixels))[imaged[:, 1:]])
     if not sum(map(len, noise)):
@@ -91,6 +91,15 @@ def fit_range(windows: Iterable[Window], channel: str | None) -> StainRange:
         if len(images) == _SAMPLE_WINDOWS:
             break
     return range_of(images)
+
+
+def check_not_blank(window: Window | None, channel: str | None, stain: StainRange) -> None:
+    """Refuse to take the first of several channels for the nuclear stain if there is nothing in it."""
+    names = list(window.section.image.channels) if window and window.section.image else []
+    if channel is None and len(names) > 1 and not np.isfinite(stain.bright):
+        raise SitulabError(
+            f"The channel {names[0]!r} is blank. Name the nuclear stain (--channel), one of: {', '.join(names[1:])}."
+        )
 
 
 def compress(stain: np.ndarray) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from situlab.model.monitor import Monitor
+
+_REPLACE_TRIES = 40
+_REPLACE_WAIT_S = 0.05
 
 
 def flush(path: Path) -> None:
@@ -29,16 +33,26 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses to replace a file while a reader has it open, which lasts a moment."""
+    for _ in range(_REPLACE_TRIES):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(_REPLACE_WAIT_S)
+    draft.replace(path)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a path to write a file or folder to, and move it to `path` if all goes well."""
-    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
+    draft = path.with_name(f".draft-{os.getpid()}-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield draft
         flush(draft)
         if draft.is_dir() and path.is_dir():
             shutil.rmtree(path)
-        draft.replace(path)
+        _replace(draft, path)
     finally:
         remove(draft)
 

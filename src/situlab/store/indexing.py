@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from situlab.model.geometry import BLOCK_UM
 from situlab.model.monitor import Monitor
+from situlab.model.names import cell_ids_among
 from situlab.store.density import REGION_UM, write_region
 from situlab.store.files import BatchWriter, gather, read_batches, write_table
 from situlab.store.tally import Census, Tally
@@ -28,7 +29,6 @@ Columns = dict[str, np.ndarray]
 
 _BLOCKS_PER_SIDE = REGION_UM // BLOCK_UM
 _REGIONS_PER_SIDE = 512  # Spans the coordinate limit in both directions.
-_NO_CELL = r"(?i)^(|-\d+|unassigned|na|nan|none|null)$"
 
 
 @numba.njit(cache=True, nogil=True)
@@ -73,19 +73,8 @@ class _CellIds:
     def unite(self) -> tuple[pa.Array, np.ndarray]:
         """The sorted ids, and for each number from `add`, 1 + its place among them, or 0 for no cell."""
         every = pa.concat_arrays(self._dictionaries)
-        ids = pc.unique(every)
-        none = pc.match_substring_regex(ids, _NO_CELL)
-        if not pc.any(pc.match_substring_regex(ids, r"^-\d+$")).as_py():
-            # Where -1 marks the unassigned, 0 is a cell like any other.
-            none = pc.or_(none, pc.equal(ids, "0"))
-        ids = sort_ids(ids.filter(pc.invert(none)))
+        ids = cell_ids_among(every)
         return ids, (pc.index_in(every, ids).fill_null(-1).to_numpy() + 1).astype(np.uint32)
-
-
-def sort_ids(ids: pa.Array) -> pa.Array:
-    """Sort text ids by length and then by letter, which keeps whole numbers in their natural order."""
-    table = pa.table({"length": pc.utf8_length(ids), "id": ids})
-    return ids.take(pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")]))
 
 
 def _ahead(items: Iterable[T]) -> Generator[T]:

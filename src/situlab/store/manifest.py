@@ -77,7 +77,8 @@ def coloured_classes(result: Result, colours: Mapping[str, str]) -> dict[str, st
 
 
 def excluded_classes(result: Result, names: Collection[str]) -> list[str]:
-    present = _present_names(result, set(names) - {OUTSIDE})
+    names = set(names)
+    present = _present_names(result, names - {OUTSIDE})
     return [first for first, now in present.items() if now in names] + [OUTSIDE] * (OUTSIDE in names)
 
 

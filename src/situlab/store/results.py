@@ -90,7 +90,7 @@ class Regions(Result):
 
         return shapely.from_geojson((self.folder / "regions.geojson").read_text(encoding="utf-8"))
 
-    @property
+    @cached_property
     def first_parts(self) -> "dict[str, shapely.Geometry]":
         """Each region's shape by the name that it was made with. Format 1 kept one shape, with no name."""
         import shapely

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numba
@@ -10,6 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from situlab.model.geometry import Box
+from situlab.model.method import NO_PARENT
 from situlab.model.monitor import Monitor
 from situlab.model.outlines import Outlines
 from situlab.model.results import Kind
@@ -80,6 +82,19 @@ class Segmentation(Result):
     def given(self) -> bool:
         """Whether the cells came with their counts, and without transcripts."""
         return "genes" in self.provenance.details
+
+    @property
+    def holds_nuclei(self) -> bool:
+        """Whether its method, with its settings, finds nuclei and not whole cells."""
+        origin = self.provenance.origin
+        settings = origin.parameters
+        return {
+            "nuclei": True,
+            "watershed": True,
+            "vendor": settings.get("part") == "nuclei",
+            "cellpose": settings.get("second_channel") == NO_PARENT,
+            "import": bool(settings.get("as_nuclei")) or "nucle" in Path(settings.get("file") or "").name.lower(),
+        }.get(origin.method, False)
 
     @property
     def genes(self) -> list[str]:

@@ -10,6 +10,10 @@ from situlab.model.errors import SitulabError
 from situlab.model.geometry import Box
 from situlab.model.source import MIN_QV, Record
 
+# Transcripts per µm². The richest panels reach a few dozen.
+_DENSEST = 200
+_FEWEST_JUDGED = 1000
+
 
 class Reason(IntEnum):
     """Why a row is kept apart from analysis. A row with several faults gets the highest."""
@@ -59,7 +63,7 @@ class Tally:
         self._reasons = np.zeros(len(Reason), np.int64)
         self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
         self._has_nuclei = False
-        self._lacks_z = False
+        self._n_with_z = 0
 
     def add(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Count a batch, and return each row's feature number and `Reason`."""
@@ -87,9 +91,9 @@ class Tally:
             axes = [values[usable] for values in axes]
             self._usable += np.bincount(feature[usable], minlength=len(self._usable))
             for axis, values in enumerate(axes):
-                self._low[axis] = min(self._low[axis], values.min())
-                self._high[axis] = max(self._high[axis], values.max())
-            self._lacks_z |= not np.isfinite(axes[-1]).all()
+                self._low[axis] = np.fmin.reduce(values, initial=self._low[axis])
+                self._high[axis] = np.fmax.reduce(values, initial=self._high[axis])
+            self._n_with_z += int(np.isfinite(axes[2]).sum()) if len(axes) == 3 else 0
             limits.check_coordinate(max(-self._low[:2].min(), self._high[:2].max()), "A transcript")
         if "nuclear" in batch.schema.names:
             self._has_nuclei |= bool(batch["nuclear"].to_numpy().any())
@@ -108,6 +112,11 @@ class Tally:
                 f"transcript table: a row needs a gene, a position, and a qv of {MIN_QV:g} or more if it has one."
             )
         bounds = Box(*self._low[:2].tolist(), *(self._high[:2] + 0.05).tolist())
+        if n_usable > _FEWEST_JUDGED and n_usable > _DENSEST * max(bounds.width, bounds.height) ** 2:
+            raise SitulabError(
+                f"The table's {n_usable:,} transcripts lie within {bounds.width:.3g} × {bounds.height:.3g} µm, which "
+                "no tissue could hold. If its positions are in mm, say so (--units mm)."
+            )
         genes = sorted(name for name, number in self._features.items() if self._usable[number])
         return Census(
             n_rows=n_rows,
@@ -116,7 +125,7 @@ class Tally:
             gene_counts=[int(self._usable[self._features[gene]]) for gene in genes],
             features=list(self._features),
             bounds=bounds,
-            has_z=bool(self._high[2] > self._low[2]) and not self._lacks_z,
+            has_z=bool(self._high[2] > self._low[2]) and 2 * self._n_with_z > n_usable,
             has_cells=has_cells,
             has_nuclei=has_cells and self._has_nuclei,
         )

@@ -87,6 +87,10 @@ class StoredTranscripts:
         parts: dict[str, list[np.ndarray]] = {n: [np.zeros(0, t)] for n, t in ({"row": np.int64} | COLUMNS).items()}
         for block, batch in zip(blocks, self.batches(blocks), strict=True):
             columns = {name: batch[name].to_numpy() for name in COLUMNS}
+            if self.has_z and not (known := np.isfinite(columns["z"])).all():
+                # A transcript with no z is taken to lie in the middle of its block's.
+                columns["z"] = np.where(known, columns["z"], np.median(columns["z"][known]) if known.any() else 0)
+                columns["z"] = columns["z"].astype(np.float32)
             if genes is None:
                 rows = np.flatnonzero(box.contains(columns["x"], columns["y"]))
             else:

@@ -10,10 +10,10 @@ import sys
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace as changed
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -28,6 +28,7 @@ from situlab.model.source import Source
 from situlab.store import manifest as edits
 from situlab.store.files import flush, locked, remove, write_text
 from situlab.store.fingerprint import Fingerprint
+from situlab.store.guard import protect_workspace, touches
 from situlab.store.images import open_image
 from situlab.store.manifest import FORMAT_VERSION, Manifest
 from situlab.store.maps import Map
@@ -36,6 +37,8 @@ from situlab.store.segmentation import Segmentation
 from situlab.store.transcripts import StoredTranscripts
 
 MANIFEST = "workspace.json"
+# All else that situlab keeps in a workspace's folder. Any other file there is the user's.
+_OWN_ENTRIES = ("section", "results", "locks", "unfinished", "corrections", "imports", "view.json")
 
 _KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Regions, Table)}
 # By module. A result records the versions of those that were loaded when it was made.
@@ -60,14 +63,20 @@ class Workspace:
         self.id, self.source = manifest.id, manifest.source
         with reading(path / "section", "a situlab workspace"):
             self.transcripts = StoredTranscripts(path / "section")
+        protect_workspace(path, partial(_claims, path))
 
     def __repr__(self) -> str:
         return f"<workspace of {self.source.name!r} in {self.path}>"
 
     @classmethod
-    def create(cls, path: Path, source: Source, *, index: Callable[[Path], object], monitor: Monitor) -> Self:
-        """Make a workspace, whose transcripts `index` writes into the folder that it is given."""
-        if path.exists() and (not path.is_dir() or _holds_other_files(path)):
+    def create(
+        cls, path: Path, source: Source, *, index: Callable[[Path], object], monitor: Monitor, again: bool = False
+    ) -> Self:
+        """Make a workspace, whose transcripts `index` writes into the folder that it is given.
+
+        The folder must be new or empty, unless a workspace is made `again` where one was discarded.
+        """
+        if not again and path.exists() and (not path.is_dir() or _holds_other_files(path)):
             raise SitulabError(
                 f"{path} holds other files and is not a situlab workspace. Choose a new or empty folder."
             )
@@ -82,6 +91,15 @@ class Workspace:
                 remove(path / "locks" if existed else path)
             raise
         return cls(path)
+
+    def discard(self) -> None:
+        """Remove all that situlab wrote here, and nothing that the user put beside it."""
+        folders = [self.path / "results" / identifier for identifier in self.manifest.names.values()]
+        remove(self.path / MANIFEST)
+        for entry in [*folders, *(self.path / name for name in _OWN_ENTRIES if name != "results")]:
+            remove(entry)
+        with suppress(OSError):
+            (self.path / "results").rmdir()
 
     @property
     def manifest(self) -> Manifest:
@@ -165,12 +183,32 @@ class Workspace:
             self._results[identifier] = _KINDS[provenance.kind](name, folder, provenance, self.transcripts)
         return self._results[identifier]
 
+    def _read_all(self, manifest: Manifest) -> tuple[dict[str, Result], dict[str, str]]:
+        """The results that can be read, and a message for each of the others."""
+        found, lost = {}, {}
+        for name, identifier in manifest.names.items():
+            try:
+                found[name] = self._load(name, identifier)
+            except SitulabError as error:
+                lost[name] = f"The result {name!r} is lost or damaged. {error} Or delete it, or make it again."
+        ids = {result.id for result in found.values()}
+        for name, result in list(found.items()):
+            if isinstance(result, Annotation) and result.provenance.origin.parents["cells"] not in ids:
+                lost[name] = f"The cells that {found.pop(name).name!r} describes are lost. Delete it, or make it again."
+        return found, lost
+
+    @property
+    def lost(self) -> dict[str, str]:
+        """A message for each result, by name, whose files are gone. The others can still be used."""
+        return self._read_all(self.manifest)[1]
+
     def results(self, kind: type[R]) -> dict[str, R]:
         """The results of one kind, by name, oldest first."""
         found, manifest = {}, self.manifest
         exclusion = self._exclusion_of(manifest)
-        for name, identifier in manifest.names.items():
-            if isinstance(result := self._load(name, identifier), kind):
+        for name, result in self._read_all(manifest)[0].items():
+            identifier = result.id
+            if isinstance(result, kind):
                 result.name, result.renamed = name, manifest.class_names.get(identifier, {})
                 result.colours, result.exclusion = manifest.class_colours.get(identifier, {}), exclusion
                 found[name] = result
@@ -183,6 +221,8 @@ class Workspace:
     def get(self, name: str, kind: type[R]) -> R:
         results = self.results(kind)
         if name not in results:
+            if name in self.lost:
+                raise SitulabError(self.lost[name])
             noun = getattr(kind, "kind", "result")
             raise SitulabError(
                 f"The workspace has no {noun} named {name!r}. It has: {', '.join(results) or 'none yet'}."
@@ -284,6 +324,9 @@ class Workspace:
     def delete(self, name: str) -> list[str]:
         """Delete a result with its `dependants` and unfinished corrections for good, and return their names."""
         dropped: list[Result] = []
+        if name in self.lost:
+            self.amend(lambda manifest: manifest.without({manifest.names[name]}))
+            return [name]
 
         def change(manifest: Manifest) -> dict[str, Any]:
             dropped.extend([self._own(name), *self.dependants(self[name])])
@@ -305,13 +348,25 @@ class Workspace:
         edits.check_result_name(name)
         holder = self.results(Result).get(name)
         if holder and holder.provenance.origin.gives(origin):
-            return holder
+            made_by = holder.provenance.versions["situlab"]
+            if made_by == version("situlab") or origin.method in (*GIVEN, *BY_HAND):
+                return holder
+            if not replace:
+                raise SitulabError(
+                    f"The workspace's {name!r} was made by situlab {made_by}, and this one may give another result. "
+                    "Choose another name, or ask to replace it (--replace)."
+                )
         if holder and not replace and holder.provenance.origin.method in BY_HAND and origin.method not in BY_HAND:
             raise SitulabError(f"{name!r} is the name of your own {holder.kind}. Choose another (--name).")
         if holder and not replace:
             raise SitulabError(
-                f"The workspace already has a result named {name!r}, made with other settings or exclusions, or "
-                "by an earlier model. Choose another name, or ask to replace it (--replace)."
+                f"The workspace already has a result named {name!r}, made with other settings or exclusions. "
+                "Choose another name, or ask to replace it (--replace)."
+            )
+        if holder and self.journal_path(holder).exists():
+            raise SitulabError(
+                f"{name!r} has corrections that are not kept yet, and that fit no other cells. Keep or discard them "
+                "first (situlab correct keep, or discard), or choose another name."
             )
         return None
 
@@ -323,12 +378,14 @@ class Workspace:
         *,
         build: Callable[[Path, Path], dict[str, Any]],
         replace: bool = False,
+        spare: Callable[[Result], bool] = lambda _: False,
         monitor: Monitor | None = None,
     ) -> R:
         """Return the result of this name and origin, building it unless it exists.
 
         `build(folder, scratch)` writes the result's files into `folder` and returns its details. What it
-        leaves in `scratch` is still there when the same work is tried again after a failure.
+        leaves in `scratch` is still there when the same work is tried again after a failure. A result that is replaced
+        takes its `dependants` along, but for those that `spare` picks.
         """
         scope, exclusion = self.scope, self.exclusion
         if origin.method not in (*GIVEN, *BY_HAND):
@@ -357,7 +414,7 @@ class Workspace:
                         raise SitulabError("Other regions were excluded while this was running. Run it again.")
                     (draft / "provenance.json").write_text(provenance.model_dump_json(), encoding="utf-8")
                     flush(draft)
-                    self._commit(draft, name, provenance, replace=replace)
+                    self._commit(draft, name, provenance, replace=replace, spare=spare)
                 finally:
                     remove(draft)
         return self.get(name, kind)
@@ -376,13 +433,15 @@ class Workspace:
                 raise
             remove(folder)
 
-    def _commit(self, draft: Path, name: str, provenance: Provenance, *, replace: bool) -> None:
+    def _commit(
+        self, draft: Path, name: str, provenance: Provenance, *, replace: bool, spare: Callable[[Result], bool]
+    ) -> None:
         dropped: list[Result] = []
 
         def change(manifest: Manifest) -> dict[str, Any]:
             self.check_name(name, provenance.origin, replace=replace)
             if old := self.results(Result).get(name):
-                dropped.extend([old, *self.dependants(old)])
+                dropped.extend([old, *(other for other in self.dependants(old) if not spare(other))])
             draft.rename(self.path / "results" / provenance.id)
             fields = manifest.without({result.id for result in dropped})
             return fields | {"names": fields["names"] | {name: provenance.id}}
@@ -390,6 +449,26 @@ class Workspace:
         self.amend(change)
         for result in dropped:
             remove(result.folder)
+
+
+def _claims(folder: Path, path: Path) -> bool:
+    """Whether a path is one of a workspace's own, or an input of it or of one of its results."""
+    if not is_workspace(folder):
+        return False
+    try:
+        work = Workspace(folder)
+        manifest, origins = work.manifest, [result.provenance.origin for result in work.results(Result).values()]
+    except SitulabError:
+        return path.is_relative_to(folder)
+    named = [origin.parameters.get(key) for origin in origins for key in ("file", "reference")]
+    held = [folder / name for name in (MANIFEST, *_OWN_ENTRIES)] + work.source.paths()
+    held += [Path(name) for name in named if isinstance(name, str) and Path(name).is_absolute()]
+    held += [manifest.reference.path] if manifest.reference else []
+    if work.source.path.is_relative_to(path) or any(touches(path, place) for place in held):
+        return True
+    # The files that lay in the input's folder before there was a workspace are the vendor's.
+    was_there = path.is_file() and path.stat().st_mtime <= (folder / "section" / "census.json").stat().st_mtime
+    return was_there and path.is_relative_to(work.source.path)
 
 
 def _holds_other_files(path: Path) -> bool:

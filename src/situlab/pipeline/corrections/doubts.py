@@ -11,8 +11,8 @@ from situlab.model.monitor import Monitor
 from situlab.model.outlines import Outlines
 from situlab.numerics.label_raster import labels_under
 from situlab.pipeline.assessing import assessment_of
-from situlab.pipeline.judging import nuclei_of
-from situlab.pipeline.mapping import segmentation_named, stored_map
+from situlab.pipeline.defaults import nuclei_of, segmentation_named
+from situlab.pipeline.mapping import stored_map
 from situlab.pipeline.overlaps import average_map
 from situlab.store.segmentation import Segmentation, outlines_of
 from situlab.store.workspace import Workspace

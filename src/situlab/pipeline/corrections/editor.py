@@ -22,7 +22,8 @@ from situlab.pipeline.corrections.draft import Cell, Draft
 from situlab.pipeline.corrections.edits import grid_around, outcome, parting_line, stroke
 from situlab.pipeline.corrections.facts import CellFacts, facts_of
 from situlab.pipeline.corrections.keeping import write_draft
-from situlab.pipeline.judging import nuclei_of, standards_of
+from situlab.pipeline.defaults import nuclei_of
+from situlab.pipeline.judging import standards_of
 from situlab.pipeline.mapping import run_map, stored_map
 from situlab.quality.purity_map import PurityMap
 from situlab.store.files import locked, write_text

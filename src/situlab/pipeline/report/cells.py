@@ -16,7 +16,7 @@ from situlab.numerics.palette import class_colours, palette
 from situlab.pipeline.assessing import assessment_of
 from situlab.pipeline.cells import cells_of
 from situlab.pipeline.classes import describe_classes
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.registry import SAMPLERS
 from situlab.pipeline.report.blocks import MOST_ROWS, Listing, Part, Picture, cells_named, hex_colours, newest, number
 from situlab.pipeline.report.scene import Scene

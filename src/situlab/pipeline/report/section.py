@@ -11,7 +11,7 @@ from situlab.numerics.palette import class_colours, palette
 from situlab.numerics.region_raster import draw_regions
 from situlab.pipeline import domain_regions
 from situlab.pipeline.cells import controls_of
-from situlab.pipeline.mapping import segmentation_named
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.regions import region_table
 from situlab.pipeline.report.blocks import (
     MOST_ROWS,

@@ -8,8 +8,8 @@ from situlab.export.tissue_plots import THIRD_INCHES, TissuePlot
 from situlab.model.geometry import Box
 from situlab.pipeline.assessing import assessment_of
 from situlab.pipeline.cell_table import cell_table
+from situlab.pipeline.defaults import segmentation_named
 from situlab.pipeline.figures import plot_table
-from situlab.pipeline.mapping import segmentation_named
 from situlab.pipeline.report.blocks import Listing, Part, Picture, cells_named, newest, number
 from situlab.pipeline.report.scene import Scene
 from situlab.pipeline.scoring import format_scores, latest_scores, main_score, verdict

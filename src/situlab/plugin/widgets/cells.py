@@ -9,7 +9,7 @@ from situlab.cells.sensitivity import Sensitivity
 from situlab.cells.umap import Umap
 from situlab.export.cell_columns import pixel_values
 from situlab.numerics.palette import class_colours
-from situlab.pipeline.cells import run_cells
+from situlab.pipeline.cells import run_unless_kept
 from situlab.pipeline.classes import marker_table
 from situlab.pipeline.reference_types import ReferenceTypes
 from situlab.pipeline.workflows import Workflows
@@ -115,9 +115,7 @@ class CellsWidget(CellsPanel):
             self.umap.selected.connect(lambda inside: self._select(layout, inside))
             self.umap.show()
 
-        self.start(
-            lambda work, cells, monitor: run_cells(work, method, cells.name, replace=True, monitor=monitor), show
-        )
+        self.start(lambda work, cells, monitor: run_unless_kept(work, method, cells, monitor), show)
 
     def _select(self, layout: Annotation, inside: np.ndarray) -> None:
         if layout.id not in {kept.id for kept in self.annotations()}:

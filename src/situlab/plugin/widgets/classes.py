@@ -15,7 +15,7 @@ from qtpy.QtWidgets import (
 
 from situlab.model.monitor import Monitor
 from situlab.numerics.palette import class_colours
-from situlab.pipeline.classes import class_table, name_classes, signature_table
+from situlab.pipeline.classes import class_table, describe_naming, name_classes, signature_table
 from situlab.plugin.widgets.controls import TIGHT_ROWS, Choice, ask_colour, button, form, row, swatch, text_label, tip
 from situlab.plugin.widgets.panel import Page, WorkPanel
 from situlab.plugin.widgets.table_dialog import TableDialog
@@ -45,7 +45,9 @@ class ClassList(Page):
         self.about = text_label()
         self.source = Choice()
         self.source.setToolTip(tip("Each class takes the type that it correlates with best. Equal names merge."))
-        self.name_button = button("Name", self._name, "Name every class after the types chosen here.")
+        self.name_button = button(
+            "Name", self._name, "Name the classes that clearly match a type chosen here. Your own names stay."
+        )
         self.merge_button = button("Merge", self._merge, "Make the selected classes one. Ctrl-click selects several.")
         self.colour_button = button("Colour…", self._colour, "Choose the selected classes' colour, for every view.")
         self.reset_button = button("Reset", self._reset, "Undo all naming, merging and colouring.")
@@ -168,10 +170,7 @@ class ClassList(Page):
 
         def tell(names: "pd.DataFrame") -> None:
             self.session.update_results()
-            self.status.say(
-                f"{len(names)} classes now have {names['name'].nunique()} names. Each took the nearest type, however "
-                "far, so check their genes. Reset undoes this."
-            )
+            self.status.say("\n".join(describe_naming(names)))
 
         def ask(columns: list[str]) -> None:
             key, chosen = QInputDialog.getItem(self, "Name the classes", "The column of cell types:", columns, 0, False)

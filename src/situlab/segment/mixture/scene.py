@@ -83,9 +83,7 @@ class Scene:
         self.cells["shape_share"] = 1 - tuning.territory_share
         least = np.float32(tuning.least_chance_in_depth if tissue.depth_um else tuning.least_chance)
         # A territory's density is its chance times the local density.
-        density = (chance ** np.float32(tuning.territory_power) + least) * points.crowding[
-            pairs.point
-        ]
+        density = (chance ** np.float32(tuning.territory_power) + least) * points.crowding[pairs.point]
         pairs.bonus[:] += np.float32(tuning.territory_share) * np.log2(density)
         pairs.share[:] = chance
         self._outside = 1 - np.bincount(pairs.point, chance, len(points.x)).astype(np.float32).clip(0, 1)

@@ -106,11 +106,16 @@ def _house_nuclei(
     return np.where(painted, own[nuclei], labels * ~displaced[labels]), own, whole
 
 
-def _convincing(labels: np.ndarray, n_cells: int, window: Window, outputs: Outputs, rules: Rules) -> np.ndarray:
-    """For each territory from 0, whether it could stand without a nucleus."""
+def _convincing(
+    labels: np.ndarray, certain_cells: np.ndarray, window: Window, outputs: Outputs, rules: Rules
+) -> np.ndarray:
+    """For each territory from 0, whether it could stand without a nucleus.
+
+    All that lies outside the `certain_cells` counts as background here, so that doubtful ones do not hide it.
+    """
     grid = outputs.grid
     counts = grid.histogram(window.transcripts.x, window.transcripts.y)
-    free = labels == 0
+    free = (labels == 0) | ~certain_cells[labels]
 
     def around(values: np.ndarray) -> np.ndarray:
         """The mean of the surroundings, for each square of 4 × 4 pixels."""
@@ -123,7 +128,8 @@ def _convincing(labels: np.ndarray, n_cells: int, window: Window, outputs: Outpu
     # Directions are short where the network cannot tell which of several centres is a pixel's.
     certainty = outputs.presence * np.hypot(*outputs.directions)
     area, size, expected, certain = (
-        np.bincount(labels.ravel(), values.ravel(), n_cells + 1) for values in (~free, counts, background, certainty)
+        np.bincount(labels.ravel(), values.ravel(), len(certain_cells))
+        for values in (labels > 0, counts, background, certainty)
     )
     least_certainty = _LEAST_CERTAINTY[0] if rules.revise_nuclei else _LEAST_CERTAINTY[1]
     dense = size >= np.maximum(rules.least_transcripts, _LEAST_CONTRAST * expected)
@@ -147,8 +153,9 @@ def draw_territories(window: Window, outputs: Outputs, rules: Rules) -> Territor
     has_nucleus[of_nucleus] = True
     parts = _overlaps(nucleus_raster, labels, nuclei.n_cells).tocoo()
     has_nucleus[parts.col[parts.data >= _HOLDING_SHARE]] = True
-    kept = has_nucleus | _convincing(labels, n_cells, window, outputs, rules)
+    kept = has_nucleus.copy()
     kept[: masks.n_cells + 1] = True
+    kept |= _convincing(labels, kept, window, outputs, rules)
     kept &= np.bincount(labels.ravel(), minlength=n_cells + 1) > 0
     kept[0] = False
 

@@ -16,7 +16,7 @@ from situlab.plugin import layers
 from situlab.plugin.frame import UNITS, placement, view_box
 from situlab.plugin.session import Session
 
-ROLE, _CHOSEN = "corrections", "chosen cell"
+ROLE, _CHOSEN = layers.EDITING, "chosen cell"
 _MOST_PIXELS = 2400
 _MARGIN_UM = 40
 _MOST_POINTS = 10_000

@@ -1,0 +1,55 @@
+"""The one check that every file for the user passes before it is written: it may never replace an input."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import psutil
+
+from situlab.model.errors import SitulabError
+from situlab.store.files import remove
+
+# What this process has read, and the workspaces that it has opened.
+_inputs: set[Path] = set()
+_claims: dict[Path, Callable[[Path], bool]] = {}
+_lock = threading.Lock()
+
+
+def protect(paths: Iterable[Path]) -> None:
+    """Note files or folders as input. Nothing is written over them, or into them, from now on."""
+    with _lock:
+        _inputs.update(path.resolve() for path in paths)
+
+
+def protect_workspace(folder: Path, claims: Callable[[Path], bool]) -> None:
+    """Note a workspace, with a function that says whether a path is part of it or of its input."""
+    with _lock:
+        _claims[folder] = claims
+
+
+def touches(path: Path, held: Path) -> bool:
+    """Whether writing to `path` would change `held`, under this name or another."""
+    if not held.exists():
+        return False
+    return path.is_relative_to(held) or held.is_relative_to(path) or (path.exists() and path.samefile(held))
+
+
+def _remove_stale_drafts(path: Path) -> None:
+    """Remove the drafts of this file that a killed process left."""
+    for draft in path.parent.glob(".draft-*"):
+        match = re.fullmatch(rf"\.draft-(\d+)-\w+-{re.escape(path.name)}", draft.name)
+        if match and not psutil.pid_exists(int(match[1])):
+            remove(draft)
+
+
+def check_output(path: Path, *, overwrite: bool) -> None:
+    """Refuse to write over an input or a workspace, or without `overwrite` over anything."""
+    target = path.expanduser().resolve()
+    with _lock:
+        inputs, claims = list(_inputs), list(_claims.values())
+    if any(touches(target, held) for held in inputs) or any(claim(target) for claim in claims):
+        raise SitulabError(f"{path} is part of the input or workspace, which is never written to. Choose another name.")
+    if target.exists() and not overwrite:
+        raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
+    _remove_stale_drafts(target)
