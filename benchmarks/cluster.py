@@ -73,14 +73,14 @@ def main(folder, python):
         data.write_h5ad(Path(scratch, "cells.h5ad"))
         subprocess.run([python, "-W", "ignore", "-c", SCANPY, scratch], check=True)
         theirs = dict(np.load(Path(scratch, "found.npz")))
-    situlab.analyse_cells(data[:30_000], situlab.Cluster(sketch_fraction=0.8))
+    situlab.analyse_cells(data[:30_000], situlab.Cluster(preset="paper", sketch_fraction=0.8))
     clusters = {"scanpy": theirs["clusters"]}
     for name, settings in {"full": {}, "full, seed 1": {"seed": 1}, "sketch": {"sketch_fraction": 0.1}}.items():
-        result, seconds = timed(situlab.analyse_cells, data, situlab.Cluster(**settings))
+        result, seconds = timed(situlab.analyse_cells, data, situlab.Cluster(preset="paper", **settings))
         clusters[name], other = result.table.cluster.dropna(), "scanpy" if name == "full" else "full"
         print(f"{name}: {seconds:.1f} s, {theirs['seconds'] / seconds:.1f} times as fast. {result.report[0]}")
         print(f"  ARI with {other}: {adjusted_rand_score(clusters[name], clusters[other]):.3f}", flush=True)
-    points = situlab.Cluster().features(as_cells(data), situlab.Monitor()).points(slice(None))
+    points = situlab.Cluster(preset="paper").features(as_cells(data), situlab.Monitor()).points(slice(None))
     ours = nearest_neighbours(points, 16, seed=0, report=lambda *_: None)[1][::100]
     for name, found in {"scanpy": theirs["near"], "situlab": ours}.items():
         print(f"{name} finds {recall(points, slice(None, None, 100), found):.1%} of the true neighbours")

@@ -1,9 +1,10 @@
-"""Assignment beside proseg, which must be on PATH. Both get the vendor's nuclei and the same cores.
+"""Assignment beside proseg, which must be on PATH. Both get the same nuclei and the same cores.
 
 python benchmarks/proseg.py SECTION OUT --scorer ../shared/score.py
 
-Each program's time runs from reading the table to writing the assignments. Run any assignment once before, so
-that numba's cache is filled.
+Each program's time is that of one command, from reading the table to writing the assignments. Where the vendor gives no
+nuclei, ours includes finding them, and proseg's does not. Run any assignment once before, so that numba's cache is
+filled.
 """
 
 import argparse
@@ -35,11 +36,12 @@ def main():
             *SITULAB, "export", out / "work", "--from", name, "--to", "transcripts", "-o", out / f"{name}.parquet"
         )
 
-    steps = [measure(*SITULAB, "segment", "assign", section, "-w", out / "work", "--workers", cores), export("assign")]
-    figures = {"assign": (sum(seconds for seconds, _ in steps), max(peak for _, peak in steps))}
+    figures = {"assign": measure(*SITULAB, "segment", "assign", section, "-w", out / "work", "--workers", cores)}
+    print(f"Exporting assign's labels takes {export('assign')[0]:.1f} s more")
 
-    export("vendor-nuclei")
-    table = pd.read_parquet(out / "vendor-nuclei.parquet").drop(columns="cell_id")
+    nuclei = "nuclei" if "nuclei" in situlab.open_section(out / "work").segmentations else "vendor-nuclei"
+    export(nuclei)
+    table = pd.read_parquet(out / f"{nuclei}.parquet").drop(columns="cell_id", errors="ignore")
     flat = "z_um" not in table
     table.assign(z_um=table.get("z_um", np.float32(0))).to_csv(out / "input.csv", index=False)
     del table

@@ -74,7 +74,9 @@ def quality(sets, n_seeds):
 
 def race(folder, python):
     data, monitor = mirrored(folder), situlab.Monitor()
-    labels = situlab.analyse_cells(data, situlab.Cluster(sketch_fraction=0.1)).table.cluster.factorize()[0]
+    labels = situlab.analyse_cells(
+        data, situlab.Cluster(preset="paper", sketch_fraction=0.1)
+    ).table.cluster.factorize()[0]
     pool = situlab.Uniform().pool(as_cells(data))
     with tempfile.TemporaryDirectory() as scratch:
         np.save(Path(scratch, "points.npy"), pool.components)

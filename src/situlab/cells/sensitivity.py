@@ -91,8 +91,8 @@ class Sensitivity(CellMethod):
     """Change one step of the clustering at a time, and see how far the clusters move.
 
     Each variant is aimed at the number of clusters that the paper's workflow gives, and is compared with those.
-    Another seed shows what chance alone does. A cell's `stability` is the mean overlap of its own cluster with its cluster in
-    each variant, from 0 to 1. Cells outside the sketch have none.
+    Another seed shows what chance alone does. A cell's `stability` is the mean overlap of its own cluster with its
+    cluster in each variant, from 0 to 1. Cells outside the sketch have none.
     """
 
     name: ClassVar[str] = "sensitivity"

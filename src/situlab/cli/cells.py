@@ -20,8 +20,8 @@ from situlab.pipeline.workflows import PanelCounts, simulate_panel
 from situlab.pipeline.writers import cell_data
 from situlab.readers.cells import read_cells
 from situlab.store.files import atomic
+from situlab.store.folder import is_workspace
 from situlab.store.guard import protect
-from situlab.store.workspace import is_workspace
 
 _ROWS_PRINTED = 20
 

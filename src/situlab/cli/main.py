@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -27,6 +27,9 @@ from situlab.cli.output import print_json, print_scores, progress, say
 from situlab.cli.recipe import save_recipe
 from situlab.model.errors import SitulabError, explain
 from situlab.model.results import GIVEN
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = App(
     name="situlab",
@@ -69,8 +72,8 @@ def info(data: Data, /, *, workspace: WorkOption = None, json: Json = False, inp
     from situlab.pipeline.opening import find_source
     from situlab.pipeline.summary import Summary
     from situlab.readers.detect import sections_in
+    from situlab.store.folder import is_workspace
     from situlab.store.results import Result
-    from situlab.store.workspace import is_workspace
 
     if sections := sections_in(Path(data)):
         lines = {str(path): line for path, line in sections.items()}
@@ -115,6 +118,20 @@ def _cell_info(path: Path, sample_key: str | None, *, json: bool) -> None:
         print(f"{path.stem}: {len(cells):,} cells of {len(cells.genes):,} genes", *cells.notes, sep="\n")
 
 
+def _print_outcome(data: str, workspace: Path | None, scores: "pd.DataFrame") -> None:
+    from situlab.pipeline.scoring import verdict
+    from situlab.store.workspace import Workspace
+
+    print(f"{data}: see it with `situlab view {workspace}`")
+    if workspace and len(scores):
+        work = Workspace(workspace)
+        for name, cells in work.segmentations.items():
+            if cells.provenance.origin.method == "assign" and cells.report:
+                print(f"{name}: {cells.report[0]}")
+        print_scores(scores)
+        print(verdict(work))
+
+
 @app.command
 def run(
     data: Annotated[
@@ -135,9 +152,7 @@ def run(
     from situlab.cli.segment import announce_cost
     from situlab.pipeline.recipe import load_recipe
     from situlab.pipeline.recipe_runs import run_sections
-    from situlab.pipeline.scoring import verdict
     from situlab.readers.detect import sections_in
-    from situlab.store.workspace import Workspace
 
     data = [str(section) for given in data for section in sections_in(Path(given)) or [given]]
     steps = load_recipe(recipe) if recipe else None
@@ -166,10 +181,7 @@ def run(
             elif outcome.scores is not None:
                 report[outcome.data] = outcome.scores.to_dict("index")
                 if not json:
-                    print(f"{outcome.data}: see it with `situlab view {outcome.workspace}`")
-                    if len(outcome.scores):
-                        print_scores(outcome.scores)
-                        print(verdict(Workspace(outcome.workspace)) if outcome.workspace else "")
+                    _print_outcome(outcome.data, outcome.workspace, outcome.scores)
     if json:
         print_json(report if len(data) > 1 else report[data[0]])
     if failed:

@@ -167,7 +167,7 @@ def method_options(kind: type) -> object:
 
 
 def open_workspace(path: Path, monitor: Monitor) -> "Workspace":
-    from situlab.store.workspace import is_workspace
+    from situlab.store.folder import is_workspace
 
     if not is_workspace(path):
         raise SitulabError(f"{path} is not a workspace. Make one with `situlab run DATA -w {path}`.")

@@ -22,11 +22,12 @@ from situlab.pipeline.registration import registration_of
 from situlab.pipeline.vendor import import_vendor
 from situlab.readers.detect import describe, read_points, with_overlay
 from situlab.store.fingerprint import stamp
+from situlab.store.folder import is_workspace
 from situlab.store.images import open_image
 from situlab.store.indexing import build_index
 from situlab.store.manifest import Manifest
 from situlab.store.results import Result
-from situlab.store.workspace import Workspace, is_workspace
+from situlab.store.workspace import Workspace
 
 _NO_OPTIONS = (
     "{} is a workspace already, so it takes no other workspace, image, pixel size, units, columns or transform. "

@@ -26,9 +26,10 @@ from situlab.pipeline.recipe_steps import Corrected, Derived, Drawn, maker_of
 from situlab.pipeline.running import run_method
 from situlab.pipeline.scoring import score_segmentations
 from situlab.quality.purity_map import PurityMap
+from situlab.store.folder import is_workspace
 from situlab.store.manifest import Manifest
 from situlab.store.results import Regions
-from situlab.store.workspace import Workspace, is_workspace
+from situlab.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from typing import Any
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
     """Accept a section or a workspace, and decline all else."""
     from situlab.readers.detect import recognises
-    from situlab.store.workspace import is_workspace
+    from situlab.store.folder import is_workspace
 
     if isinstance(path, list):
         return None

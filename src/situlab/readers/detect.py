@@ -22,7 +22,7 @@ from situlab.readers.table import (
     read_header,
     read_transcripts,
 )
-from situlab.store.workspace import is_workspace
+from situlab.store.folder import is_workspace
 
 # The first columns of our own export of transcripts, which may have been saved beside the input.
 _EXPORTED = ["transcript_id", "gene", "x_um", "y_um"]

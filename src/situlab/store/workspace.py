@@ -9,7 +9,6 @@ import json
 import sys
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace as changed
 from datetime import UTC, datetime
@@ -27,7 +26,7 @@ from situlab.model.section import Section
 from situlab.model.source import Source
 from situlab.store import manifest as edits
 from situlab.store.files import flush, locked, remove, write_text
-from situlab.store.fingerprint import Fingerprint
+from situlab.store.folder import MANIFEST, OWN_ENTRIES, create_folder, is_workspace
 from situlab.store.guard import protect_workspace, touches
 from situlab.store.images import open_image
 from situlab.store.manifest import FORMAT_VERSION, Manifest
@@ -36,20 +35,12 @@ from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
 from situlab.store.transcripts import StoredTranscripts
 
-MANIFEST = "workspace.json"
-# All else that situlab keeps in a workspace's folder. Any other file there is the user's.
-_OWN_ENTRIES = ("section", "results", "locks", "unfinished", "corrections", "imports", "view.json")
-
 _KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Segmentation, Map, Annotation, Regions, Table)}
 # By module. A result records the versions of those that were loaded when it was made.
 _PACKAGES = {name: name for name in ("situlab", "numpy", "scipy", "numba", "igraph", "scanpy", "cellpose", "torch")}
 _PACKAGES |= {"skimage": "scikit-image", "sklearn": "scikit-learn", "umap": "umap-learn"}
 
 R = TypeVar("R", bound=Result)
-
-
-def is_workspace(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
 
 
 class Workspace:
@@ -76,27 +67,14 @@ class Workspace:
 
         The folder must be new or empty, unless a workspace is made `again` where one was discarded.
         """
-        if not again and path.exists() and (not path.is_dir() or _holds_other_files(path)):
-            raise SitulabError(
-                f"{path} holds other files and is not a situlab workspace. Choose a new or empty folder."
-            )
-        existed = path.exists()
-        (path / "locks").mkdir(parents=True, exist_ok=True)
-        try:
-            with locked(path / "locks" / "section", monitor):
-                if not is_workspace(path):
-                    _fill(path, source, index)
-        except BaseException:
-            if not is_workspace(path) and not (path / "section").exists():
-                remove(path / "locks" if existed else path)
-            raise
+        create_folder(path, source, index, monitor, again=again)
         return cls(path)
 
     def discard(self) -> None:
         """Remove all that situlab wrote here, and nothing that the user put beside it."""
         folders = [self.path / "results" / identifier for identifier in self.manifest.names.values()]
         remove(self.path / MANIFEST)
-        for entry in [*folders, *(self.path / name for name in _OWN_ENTRIES if name != "results")]:
+        for entry in [*folders, *(self.path / name for name in OWN_ENTRIES if name != "results")]:
             remove(entry)
         with suppress(OSError):
             (self.path / "results").rmdir()
@@ -461,7 +439,7 @@ def _claims(folder: Path, path: Path) -> bool:
     except SitulabError:
         return path.is_relative_to(folder)
     named = [origin.parameters.get(key) for origin in origins for key in ("file", "reference")]
-    held = [folder / name for name in (MANIFEST, *_OWN_ENTRIES)] + work.source.paths()
+    held = [folder / name for name in (MANIFEST, *OWN_ENTRIES)] + work.source.paths()
     held += [Path(name) for name in named if isinstance(name, str) and Path(name).is_absolute()]
     held += [manifest.reference.path] if manifest.reference else []
     if work.source.path.is_relative_to(path) or any(touches(path, place) for place in held):
@@ -469,30 +447,3 @@ def _claims(folder: Path, path: Path) -> bool:
     # The files that lay in the input's folder before there was a workspace are the vendor's.
     was_there = path.is_file() and path.stat().st_mtime <= (folder / "section" / "census.json").stat().st_mtime
     return was_there and path.is_relative_to(work.source.path)
-
-
-def _holds_other_files(path: Path) -> bool:
-    """Whether a folder holds more than a workspace, or what an interrupted `create` leaves."""
-    names = {entry.name for entry in path.iterdir() if not entry.name.startswith(".")}
-    ours = {"locks", "section", "results"} if (path / "locks").is_dir() else set()
-    return not is_workspace(path) and bool(names - ours)
-
-
-def _fill(path: Path, source: Source, index: Callable[[Path], object]) -> None:
-    folder = path / "section"
-    remove(folder)
-    folder.mkdir()
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            # A table may be edited in place. Images are too large to read whole.
-            files = source.files().items()
-            taken = thread.submit(lambda: {role: Fingerprint.of(f, whole=role == "transcripts") for role, f in files})
-            index(folder)
-        fingerprints = taken.result()
-        flush(folder)
-        (path / "results").mkdir(exist_ok=True)
-        manifest = Manifest(id=uuid.uuid4().hex[:16], source=source, fingerprints=fingerprints)
-        write_text(path / MANIFEST, manifest.model_dump_json(indent=1))
-    except BaseException:
-        remove(folder)
-        raise
