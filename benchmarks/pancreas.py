@@ -113,6 +113,12 @@ class Crop:
         work = situlab.open_section(self.folder / "table.parquet", self.folder / "no-image")
         self.show("with nuclei and no image", labels_of(work, situlab.Assign(), self.table))
 
+    def clusters(self):
+        situlab.run_method(self.work, situlab.Assign(), "trial", replace=True)
+        found = situlab.run_cells(self.work, situlab.Cluster(), "trial")
+        markers = situlab.marker_table(self.work, found.name, n_genes=2).gene.groupby(level=0, sort=False)
+        print(f"  {len(found.classes)} clusters: {'; '.join(markers.agg(' '.join))}")
+
     def agreement(self, title, labels):
         """The share of all transcripts that are in the same cell, or in none both times."""
         first = self.labels.loc[labels.index]
@@ -131,7 +137,7 @@ class Crop:
         self.agreement("preview, with nuclei to detect", pd.Series(preview.patch.labels, preview.transcripts.id))
 
 
-TRIALS = ("default", "enlarged", "stains", "vendor", "no_image", "stability")
+TRIALS = ("default", "enlarged", "stains", "vendor", "no_image", "stability", "clusters")
 
 
 def main():

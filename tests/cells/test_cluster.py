@@ -35,7 +35,7 @@ def test_the_normalisation_example():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_default_graph_and_the_markers_are_scanpy_s():
+def test_the_paper_s_graph_and_the_markers_are_scanpy_s():
     data = typed_cells(600)
     theirs = by_scanpy(data)
     sc.tl.rank_genes_groups(theirs, "kind", method="t-test")
@@ -48,7 +48,8 @@ def test_the_default_graph_and_the_markers_are_scanpy_s():
 
     sc.pp.scale(theirs)
     sc.pp.neighbors(theirs, n_neighbors=16, n_pcs=0)
-    graph = Cluster().graph(Cluster().features(as_cells(data), Monitor()).points(slice(None)), Monitor())
+    method = Cluster(preset="paper")
+    graph = method.graph(method.features(as_cells(data), Monitor()).points(slice(None)), Monitor())
     assert abs(graph - theirs.obsp["connectivities"]).max() < 0.005
 
 
@@ -182,4 +183,4 @@ def test_19000_genes_are_never_made_dense(method):
     tracemalloc.stop()
     assert peak < n * 19_000 * 4 / 4
     if method.name == "cluster":
-        assert "50 components" in found.report[0] and adjusted_rand_score(found.table.cluster, kinds) > 0.9
+        assert "30 components" in found.report[0] and adjusted_rand_score(found.table.cluster, kinds) > 0.9

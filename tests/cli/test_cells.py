@@ -45,7 +45,7 @@ def test_a_file_its_workspace_and_the_library_give_the_same_clusters_and_sketch(
         (["sketch", "uniform", "{}", "--fraction", "0.0005"], "leaves 0 of the 1,500"),
         (["sketch", "uniform", "{}", "--fraction", "10"], "less than or equal to 1"),
         (["sketch", "uniform", "{}", "-o", "{}"], "exists"),
-        (["sketch", "uniform", "{}", "-o", "{}", "--overwrite"], "is the input"),
+        (["sketch", "uniform", "{}", "-o", "{}", "--overwrite"], "input or workspace, which is never written to"),
         (["sketch", "compare", "{}", "--fraction", "0.005"], "needs over 10"),
         (["sketch", "compare", "{}", "--label-key", "nothing"], "no column 'nothing'"),
         (["cells", "cluster", "{}x"], "does not exist"),

@@ -35,7 +35,9 @@ def test_a_bad_recipe_says_what_is_wrong(tmp_path, text, message):
 
 
 def test_the_paper_s_recipe_ships():
-    assert [method.name for method in situlab.load_recipe("paper").steps.values()] == ["cellpose", "assign"]
+    steps = situlab.load_recipe("paper").steps
+    assert [method.name for method in steps.values()] == ["cellpose", "assign", "cluster"]
+    assert steps["cluster"].preset == "paper"
 
 
 def test_the_simulation_follows_its_seed(tmp_path):

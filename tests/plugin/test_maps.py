@@ -1,3 +1,5 @@
+import html
+
 import numpy as np
 from qtpy.QtWidgets import QFileDialog
 
@@ -47,7 +49,8 @@ def test_classes_are_read_merged_renamed_named_and_exported(model, work, tmp_pat
     assert np.asarray(model.viewer.layers["ssam"].data).max() == n_classes - 1
     classes.name_button.click()
     model.wait()
-    assert set(work["ssam"].classes) <= set(situlab.cell_table(work, work["assign"]).cell_type)
+    assert set(work["ssam"].classes) - set(situlab.cell_table(work, work["assign"]).cell_type) == {"<b>Mine</b>"}
+    assert "<b>Mine</b>: " in html.unescape(classes.status.message.text())
 
     model.maps.confidence.setChecked(True)
     assert model.viewer.layers["ssam: confidence"].visible and not model.viewer.layers["ssam"].visible

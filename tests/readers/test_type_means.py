@@ -36,7 +36,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, ending):
         (CLEAN.replace("3.25", "-1"), "'-1' for EPCAM"),
         (CLEAN.replace("3.25", ""), "'' for EPCAM"),
         (CLEAN + "NA,1,1\n", "gene 'NA' twice"),
-        (CLEAN.lower(), "same letter case"),
+        (CLEAN.replace("EPCAM", "ENSG00000119888"), "no row or column with 3"),
         (CLEAN.partition("\n")[2] + "LUM,1,2\n", "header"),
         ("", "empty"),
     ],

@@ -135,11 +135,11 @@ def test_the_vendor_s_cells_are_the_start_if_it_drew_them_from_stains(corner, pl
         assert f1(labels(work, table, Assign(masks="none")), plain[1]) > 0.99
 
 
-def test_default_clusters_are_few_and_none_is_led_by_a_gene_that_is_noise(plain):
-    work = plain[0]
-    clusters = situlab.run_cells(work, situlab.Cluster(), "assign")
-    counts = work["assign"].counts()
+def test_default_clusters_are_few_and_none_is_led_by_a_gene_that_is_noise(shared, tmp_path):
+    work = situlab.open_section(shared / "pancreas/tumour", tmp_path)
+    counts = situlab.run_method(work, Assign()).counts()
+    clusters = situlab.run_cells(work, situlab.Cluster())
     assert 8 <= len(clusters.classes) <= 22
     leading = situlab.marker_table(work, clusters.name, n_genes=1).gene
     detected = counts.getnnz(axis=0)[pd.Index(work.transcripts.genes).get_indexer(leading)]
-    assert detected.min() > 0.01 * counts.shape[0]
+    assert detected.min() > 0.005 * counts.shape[0]

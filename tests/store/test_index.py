@@ -13,9 +13,8 @@ from situlab.model.geometry import Box, Grid
 def spread(tmp_path_factory):
     """Several regions, on both sides of the origin, read in several batches."""
     table = scatter(20_000, size=(2500, 1400), origin=(-1100, -200))
-    table["cell_id"] = np.where(
-        np.arange(len(table)) % 3, (table.x_location // 50 + 100).astype(int).astype(str), "UNASSIGNED"
-    )
+    square = (table.x_location // 50 + 100) * 1000 + table.y_location // 50 + 100
+    table["cell_id"] = np.where(np.arange(len(table)) % 3, square.astype(int).astype(str), "UNASSIGNED")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("situlab.readers.table._BATCH_ROWS", 3000)
         return table, open_table(tmp_path_factory.mktemp("spread"), table)

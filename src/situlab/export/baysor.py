@@ -12,6 +12,7 @@ import shapely
 from scipy import sparse
 
 from situlab.export.assignments import cell_names, write_plain_csv, write_polygons
+from situlab.export.cell_columns import as_hdf5_key
 from situlab.export.folders import write_record
 from situlab.export.polygons import cell_polygons, largest_pieces
 from situlab.export.selection import Places, Selection, as_arrow
@@ -92,7 +93,7 @@ def _write_loom(path: Path, counts: sparse.csr_matrix, genes: list[str], stats: 
         file.create_dataset("col_attrs/Name", data=stats["cell"].tolist(), dtype=text)
         file["col_attrs/CellID"] = stats.index.to_numpy(float)
         for name, column in stats.drop(columns="cell").items():
-            key, values = f"col_attrs/{str(name).replace('/', '_')}", column.to_numpy()
+            key, values = f"col_attrs/{as_hdf5_key(str(name))}", column.to_numpy()
             if values.dtype.kind == "O":
                 file.create_dataset(key, data=values.tolist(), dtype=text)
             else:  # Loom has no booleans.

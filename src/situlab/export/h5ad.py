@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from situlab.export.cell_columns import as_hdf5_key
 from situlab.model.monitor import Monitor
 from situlab.model.section import Image, Section
 from situlab.store.segmentation import Segmentation
@@ -23,11 +24,6 @@ def _backdrop(image: Image) -> tuple[np.ndarray, float]:
     pixels = next(iter(image.channels.values())).read(level, *(range(-(-n // 2**level)) for n in image.grid.shape))
     grey = np.clip(np.nan_to_num(pixels / (np.nanquantile(pixels, 0.998) or 1)), 0, 1) * 255
     return np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2), image.pixel_um * 2**level
-
-
-def _as_key(name: str) -> str:
-    """HDF5 takes a slash for a folder and a dot for the folder itself, and anndata keeps _index for itself."""
-    return f"{name}_" if name in (".", "..", "_index") else name.replace("/", "_")
 
 
 def _with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -84,14 +80,14 @@ def as_anndata(cells: Segmentation, section: Section, columns: Mapping[str, Any]
     """Raw counts, positions, further columns such as regions and clusters, and the stain as a backdrop."""
     data = cells.cells(monitor)
     for name, values in columns.items():
-        column, key = pd.Series(values), _as_key(name)
+        column, key = pd.Series(values), as_hdf5_key(name)
         data.obs[key] = column.to_numpy() if column.dtype != "category" else column.array.remove_unused_categories()
     provenance = cells.provenance.model_dump(mode="json", exclude={"details"})
     unit = "µm" if cells.provenance.details.get("um_per_unit", 1) == 1 else "as given"
     data.uns["situlab"] = {"spatial_unit": unit, "segmentation": cells.name, "provenance": json.dumps(provenance)}
     if cells.given:
         return data
-    sample = _as_key(section.name)
+    sample = as_hdf5_key(section.name)
     data.obs["sample"] = pd.Categorical.from_codes(np.zeros(data.n_obs, int), pd.Index([sample], dtype=object))
     diameter_um = 2 * np.sqrt(np.median(data.obs["area_um2"]) / np.pi) if data.n_obs else 0
     library: dict = {

@@ -81,12 +81,14 @@ def _is_binary(labels: LabelFile) -> bool:
     return len(seen) == 2
 
 
-def _number_pieces(labels: LabelFile) -> LabelFile:
+def _number_pieces(labels: LabelFile) -> LabelFile | None:
+    """A mask with a number for each connected piece, or None if it has only one."""
     from scipy import ndimage
 
     if np.prod(labels.grid.shape) > _MOST_BINARY_PIXELS:
         raise SitulabError(f"{labels.path} is a mask of one value, too large to part. Give each cell its own number.")
-    return replace(labels, plane=None, pixels=ndimage.label(labels.read(labels.grid.box)[0])[0])
+    pieces, n_pieces = ndimage.label(labels.read(labels.grid.box)[0])
+    return replace(labels, plane=None, pixels=pieces) if n_pieces > 1 else None
 
 
 def read_label_file(path: Path, *, pixel_um: float | None, image: Image | None) -> tuple[LabelFile, list[str]]:
@@ -116,6 +118,6 @@ def read_label_file(path: Path, *, pixel_um: float | None, image: Image | None) 
         )
     grid = Grid(pixel_um, round(origin[1] / pixel_um), round(origin[0] / pixel_um), (shape[0], shape[1]))
     labels = LabelFile(path, plane, grid, pixels)
-    if _is_binary(labels):
-        return _number_pieces(labels), ["The image is a mask of one value, so each connected piece is one cell."]
+    if _is_binary(labels) and (parted := _number_pieces(labels)):
+        return parted, ["The image is a mask of one value, so each connected piece is one cell."]
     return labels, []

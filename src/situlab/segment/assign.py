@@ -90,7 +90,7 @@ class Assign(Segmenter):
     min_transcripts: int | None = parameter(
         None,
         "Smallest added cell",
-        "An added cell needs this many transcripts. By default a tenth of a typical cell's, and at least 5.",
+        "An added cell needs this many transcripts. By default a sixth of a typical cell's, and at least 5.",
         ge=1,
         le=10_000,
         advanced=True,
@@ -151,7 +151,7 @@ class Assign(Segmenter):
         ]
 
     def _least_added(self, tissue: Tissue) -> float:
-        return self.min_transcripts or max(5, tissue.cell_size / 10)
+        return self.min_transcripts or max(5, tissue.cell_size / 6)
 
     def _territories(self, window: Window, tissue: Tissue, sight: Sight) -> Territories:
         revised = sight.detected and self.prior_confidence < _FULL_TRUST

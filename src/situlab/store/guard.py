@@ -49,7 +49,9 @@ def check_output(path: Path, *, overwrite: bool) -> None:
     with _lock:
         inputs, claims = list(_inputs), list(_claims.values())
     if any(touches(target, held) for held in inputs) or any(claim(target) for claim in claims):
-        raise SitulabError(f"{path} is part of the input or workspace, which is never written to. Choose another name.")
+        raise SitulabError(
+            f"{path} is part of this section's input or workspace, which is never written to. Choose another name."
+        )
     if target.exists() and not overwrite:
         raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
     _remove_stale_drafts(target)
