@@ -19,7 +19,7 @@ from situlab.numerics.shapes import polygon_outlines
 
 SIDE_UM = 80
 PLACES = {
-    "Acini": ("islets", 100, 100),
+    "Acini": ("islets", 600, 120),
     "Islet": ("islets", 425, 445),
     "Duct": ("tumour", 300, 300),
     "Stroma": ("tumour", 430, 425),

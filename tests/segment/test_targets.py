@@ -73,3 +73,8 @@ def test_sparse_sequencing_data_from_imported_nuclei(shared, tmp_path):
     cells = situlab.run_method(work, situlab.Assign(nuclei="import"))
     assert 1.3 * nuclei.assigned_fraction < cells.assigned_fraction < 0.9
     assert 0.7 * nuclei.n_cells < cells.n_cells < 1.3 * nuclei.n_cells
+
+
+def test_with_no_nuclei_most_of_a_dense_tissue_is_still_in_cells(score, shared, tmp_path):
+    table = scored(score, shared / "sim_tumour", situlab.Assign(nuclei="none"), tmp_path)[1]
+    assert score.f1(table.label, table.truth) >= 0.65

@@ -103,11 +103,15 @@ def run_method(
 
 @dataclass(frozen=True)
 class Preview:
-    """What a full run would give within `box`: `patch.labels` goes row for row with `transcripts`."""
+    """What a full run would give within `box`: `patch.labels` goes row for row with `transcripts`.
+
+    `report` has the lines that the run's result would have.
+    """
 
     box: Box
     transcripts: Transcripts
     patch: Patch
+    report: list[str]
 
     @property
     def assigned_fraction(self) -> float:
@@ -119,4 +123,4 @@ def preview_method(work: Workspace, method: Segmenter, box: Box, *, monitor: Mon
     monitor = monitor or Monitor()
     plan = plan_method(work, method, monitor)
     monitor.update("Previewing")
-    return Preview(box, *segment_box(plan, box, monitor))
+    return Preview(box, *segment_box(plan, box, monitor), method.report(plan.model))

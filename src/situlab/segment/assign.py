@@ -11,7 +11,7 @@ from situlab.model.window import Patch, Window
 from situlab.segment.mixture.learning import SCALE_RANGE_UM, learn_tissue
 from situlab.segment.mixture.priors import Prior
 from situlab.segment.mixture.scene import Scene
-from situlab.segment.mixture.state import TUNING, Tissue
+from situlab.segment.mixture.state import TUNING, UNSEEDED, Tissue
 from situlab.segment.territory.cells import cell_outlines, founded_keys, territory_keys
 from situlab.segment.territory.drawing import Rules, Territories, draw_territories
 from situlab.segment.territory.sight import Sight, bin_counts, fit_sight, look
@@ -26,9 +26,6 @@ _BIN_UM = 8.0
 _FULL_TRUST = 0.9
 # How far a cell reaches beyond its territory, in cell radii.
 _TERRITORY_HALO = 0.2
-# With no seeds, cells are founded this many times, and their shapes take this many rounds to settle.
-_UNSEEDED_BIRTHS = 4
-_UNSEEDED_ROUNDS = 6
 #: How the line of a report starts that names the evidence.
 USED = "Cells were drawn from"
 
@@ -130,7 +127,8 @@ class Assign(Segmenter):
         return max(6 * model.tissue.scale_um, 24, model.sight.margin_um if model.sight else 0)
 
     def _scene(self, window: Window, seeds: Patch) -> Scene:
-        return Scene(window, seeds, has_z=self.use_z and window.section.transcripts.has_z, tuning=TUNING)
+        has_z = self.use_z and window.section.transcripts.has_z
+        return Scene(window, seeds, has_z=has_z, tuning=TUNING if window.parents else UNSEEDED)
 
     def fit(self, windows: Iterable[Window]) -> Fitted:
         sample = _sample(windows)
@@ -170,11 +168,10 @@ class Assign(Segmenter):
             scene = self._scene(window, Patch.empty(len(window.transcripts)))
             scene.start(tissue, prior_confidence=0)
             scene.settle(tissue, 1)
-            for _ in range(_UNSEEDED_BIRTHS):
+            for _ in range(UNSEEDED.n_births):
                 scene.found_cells(tissue)
                 scene.settle(tissue, 2)
-            scene.fit_level(tissue)
-            scene.settle(tissue, _UNSEEDED_ROUNDS, free=True)
+            scene.settle(tissue, UNSEEDED.n_free, free=True)
             return scene
         prior = Prior.of(window, territories)
         tissue = tissue._replace(halo_um=_TERRITORY_HALO * tissue.scale_um)

@@ -26,6 +26,7 @@ from situlab.plugin.frame import placement
 from situlab.plugin.widgets.controls import button, form, heading, row, text_label
 from situlab.plugin.widgets.trying import TryPanel
 from situlab.plugin.writer import layer_image
+from situlab.segment.assign import USED
 from situlab.segment.expand import Expand
 from situlab.segment.optimal import OptimalExpand
 from situlab.store.segmentation import Segmentation
@@ -115,9 +116,10 @@ class SegmentWidget(TryPanel[Segmenter]):
         def show(result: tuple[Preview, np.ndarray]) -> None:
             self.preview, raster = result
             self._show_raster(raster, grid)
+            used = "".join(f"\n{line}" for line in self.preview.report if line.startswith(USED))
             self.preview_status.say(
                 f"{self.preview.patch.n_cells:,} cells {where}, with {self.preview.assigned_fraction:.0%} of the "
-                f"transcripts ({time.perf_counter() - start:.1f} s)."
+                f"transcripts ({time.perf_counter() - start:.1f} s).{used}"
             )
 
         grid = Grid.covering(box, _PREVIEW_PIXEL_UM)
