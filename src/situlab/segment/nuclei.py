@@ -32,6 +32,8 @@ _MOST_GUESSES = 4
 # A guess stands if the nuclei found with it are within this factor of it.
 _CLOSE_ENOUGH = 1.5
 _BLANK = 0.05
+# Somewhere in a nucleus, the log odds exceed those of the threshold by this.
+_CORE_LEAD = 2.0
 
 
 class Fitted(NamedTuple):
@@ -76,7 +78,7 @@ class Nuclei(Segmenter):
         le=_DIAMETER_RANGE_UM[1],
     )
     threshold: float = parameter(
-        0.3,
+        0.35,
         "Threshold",
         "How sure a pixel must be. Lower it for larger and fainter nuclei.",
         ge=0.05,
@@ -120,10 +122,15 @@ def _detect(window: Window, channel: str | None, model: Fitted, threshold: float
         return np.zeros(grid.shape, np.uint32), grid
     outputs = predict("nuclei", {"stains": compress(stain)[None]}, coarse.shape, window.check)
     # The first four planes hold the log odds of the four fine pixels in each coarse one.
-    quarters = outputs[:4] > math.log(threshold / (1 - threshold))
+    least_odds = math.log(threshold / (1 - threshold))
+    quarters = outputs[:4] > least_odds
     inside = quarters.reshape(2, 2, *coarse.shape).transpose(2, 0, 3, 1).reshape(grid.shape)
     directions = outputs[4:]
-    return refine(gather(quarters.max(axis=0), directions), inside, directions), grid
+    labels = gather(quarters.max(axis=0), directions)
+    # A smudge is doubtful all over, and a nucleus only at its rim.
+    sure = outputs[:4].max(axis=0) > least_odds + _CORE_LEAD
+    has_core = np.bincount(labels[sure], minlength=labels.max() + 1) > 0
+    return refine(labels * has_core[labels], inside, directions), grid
 
 
 def _measure_diameter(windows: Iterable[Window], channel: str | None, guess: Fitted) -> float:
