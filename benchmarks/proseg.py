@@ -27,9 +27,11 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--scorer", type=Path, required=True)
     arguments = parser.parse_args()
-    section, out, cores = arguments.section, arguments.out, len(os.sched_getaffinity(0))
+    section, out, scorer = (path.resolve() for path in (arguments.section, arguments.out, arguments.scorer))
+    cores = len(os.sched_getaffinity(0))
     proseg = shutil.which("proseg") or sys.exit("proseg is not on PATH. Install it with: cargo install --locked proseg")
     out.mkdir(parents=True)
+    os.chdir(out)  # proseg leaves files in the working folder.
 
     def export(name):
         return measure(
@@ -71,9 +73,7 @@ def main():
     situlab.run_method(situlab.open_section(out / "work"), situlab.Import(file=out / "proseg.zarr"), "proseg")
     export("proseg")
     for name, (seconds, peak) in figures.items():
-        scores = subprocess.check_output(
-            [sys.executable, arguments.scorer, section, out / f"{name}.parquet"], text=True
-        )
+        scores = subprocess.check_output([sys.executable, scorer, section, out / f"{name}.parquet"], text=True)
         print(f"{name}: {seconds:.1f} s, {peak:.2f} GB, {scores.strip()}")
     print(f"assign is {figures['proseg'][0] / figures['assign'][0]:.1f} times as fast, on {cores} cores")
 

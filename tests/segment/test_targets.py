@@ -19,7 +19,7 @@ def score(shared):
 
 
 def scored(score, folder, method, tmp_path):
-    work = situlab.open_section(folder)
+    work = situlab.open_section(folder, tmp_path / "work")
     situlab.run_method(work, method)
     path = situlab.export_result(work, method.name, tmp_path / "labels.parquet", to="transcripts")
     return work, score.load(folder, path), pd.read_parquet(path).set_index("transcript_id")

@@ -79,7 +79,7 @@ TUNING = Tuning()
 # With no seeds, all that is not in a cell yet counts as background, so its level stays the section's and says less.
 # Every cell is founded, and they need more rounds.
 UNSEEDED = Tuning(
-    least_contrast=1.0, longest_reach=4.0, stray_share=0.1, sharpness=1.2, n_births=4, n_settle=5, n_free=6
+    least_contrast=1.5, longest_reach=4.0, stray_share=0.1, sharpness=1.2, n_births=4, n_settle=5, n_free=6
 )
 
 
