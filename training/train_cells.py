@@ -1,17 +1,15 @@
 """Train the network that finds the territories of whole cells. `training/README.md` has the commands."""
 
-import argparse
-from pathlib import Path
-
 import cv2
 import numpy as np
 import torch
 from augment import degrade, directions_to_centres, loguniform, random_view, warp_image, warp_labels
 from cell_stains import boundary_stain, interior_stain
-from pancreas import CROPS, PIXEL_UM, read_crop
+from command import make_parser, seed_run, train_and_save
+from pancreas import PIXEL_UM, read_crop
 from scipy import sparse
 from torch.nn import functional
-from unet import UNet, export, tensors, train
+from unet import UNet, tensors
 
 from situlab.segment.territory.genes import gene_vectors
 from situlab.segment.territory.inputs import OFFSETS, stain_planes, transcript_planes, usual_density
@@ -127,17 +125,8 @@ def losses(outputs, cells, directions):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder that holds pancreas/.")
-    parser.add_argument("output", type=Path, help="The ONNX file. Torch's own weights go beside it, as .pt.")
-    parser.add_argument("--crops", nargs="+", default=CROPS)
-    parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--start", type=Path, help="A .pt file to go on from.")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    rng = np.random.default_rng(arguments.seed)
-    torch.manual_seed(arguments.seed)
-    torch.set_num_threads(1)
+    arguments = make_parser(__doc__).parse_args()
+    rng = seed_run(arguments.seed)
     crops = [read_crop(arguments.data / "pancreas" / name) for name in arguments.crops]
     genes = [describe_genes(rng, crop) for crop in crops]
 
@@ -146,11 +135,7 @@ def main():
         return batch[:2], batch[2:]
 
     network = UNet(n_stains=4, n_planes=6, n_outputs=3 + len(OFFSETS), widths=(32, 64, 96), down=(1, 2, 4), up=(2, 2))
-    if arguments.start:
-        network.load_state_dict(torch.load(arguments.start))
-    train(network, next_batch, losses, arguments.steps)
-    torch.save(network.state_dict(), arguments.output.with_suffix(".pt"))
-    export(network, dict(zip(("stains", "transcripts"), next_batch()[0], strict=True)), arguments.output)
+    train_and_save(network, next_batch, losses, arguments, input_names=("stains", "transcripts"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Train the nucleus detector on real and simulated stains. `training/README.md` has the commands."""
 
-import argparse
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -9,10 +7,11 @@ import numpy as np
 import tifffile
 import torch
 from augment import degrade, directions_to_centres, random_view, warp_image, warp_labels
+from command import make_parser, seed_run, train_and_save
 from nuclear_stains import simulate_stain
-from pancreas import CROPS, read_crop
+from pancreas import read_crop
 from torch.nn import functional
-from unet import UNet, export, tensors, train
+from unet import UNet, tensors
 
 from situlab.segment.nuclei import DIAMETER_PX
 from situlab.segment.stain import compress, range_of
@@ -102,18 +101,10 @@ def losses(outputs, labels, directions, weights):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder that holds nuclei/ and pancreas/.")
-    parser.add_argument("output", type=Path, help="The ONNX file. Torch's own weights go beside it, as .pt.")
-    parser.add_argument("--crops", nargs="+", default=CROPS)
+    parser = make_parser(__doc__)
     parser.add_argument("--leave-out", nargs="+", default=[], help="Organs not to train on.")
-    parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--start", type=Path, help="A .pt file to go on from.")
-    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    rng = np.random.default_rng(arguments.seed)
-    torch.manual_seed(arguments.seed)
-    torch.set_num_threads(1)
+    rng = seed_run(arguments.seed)
     organs = sorted((arguments.data / "nuclei/organs").glob("*.tif"))
     sources = {
         "organs": [read_labelled(path) for path in organs if not any(n in path.name for n in arguments.leave_out)],
@@ -133,11 +124,7 @@ def main():
         return batch[:1], batch[1:]
 
     network = UNet(n_stains=1, n_planes=0, n_outputs=6, widths=(32, 48, 64), down=(1, 2, 4), up=(1, 1))
-    if arguments.start:
-        network.load_state_dict(torch.load(arguments.start))
-    train(network, next_batch, losses, arguments.steps)
-    torch.save(network.state_dict(), arguments.output.with_suffix(".pt"))
-    export(network, {"stains": next_batch()[0][0]}, arguments.output)
+    train_and_save(network, next_batch, losses, arguments, input_names=("stains",))
 
 
 if __name__ == "__main__":

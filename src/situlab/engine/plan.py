@@ -84,7 +84,8 @@ def _origin_of(parent: Segmentation | Plan[Segmenter]) -> Origin:
 
 def segment_window(plan: Plan[Segmenter], window: Window) -> Patch:
     """The cells of one of a plan's windows, in the section's own µm."""
-    return plan.method.apply(plan.framed(window), plan.model).moved(*plan.origin)
+    patch = plan.method.apply(plan.framed(window), plan.model)
+    return patch.moved(*plan.origin) if plan.method.follows_tissue else patch
 
 
 def segment_box(plan: Plan[Segmenter], box: Box, monitor: Monitor) -> tuple[Transcripts, Patch]:

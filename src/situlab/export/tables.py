@@ -8,7 +8,7 @@ import pyarrow as pa
 from situlab.export.transcripts import as_spreadsheet_text
 from situlab.model.errors import SitulabError
 from situlab.store.files import atomic
-from situlab.store.guard import check_output
+from situlab.store.guard import check_not_input, check_overwrite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 def check_new(path: Path, endings: tuple[str, ...], *, overwrite: bool) -> None:
     if path.suffix.lower() not in endings:
         raise SitulabError(f"End the name {path.name} with {' or '.join(endings)}.")
-    check_output(path, overwrite=overwrite and not path.is_dir())
+    check_not_input(path)
+    check_overwrite(path, overwrite=overwrite and not path.is_dir())
 
 
 def save_table(table: "pd.DataFrame", path: str | Path, *, overwrite: bool = False) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+#: Compiles a kernel whose sums may be reordered, and in which dividing by zero raises nothing.
+compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 # Typed loosely, since numba mixes it freely with Python's floats.
 f32: Any = np.float32
 LANES = 16

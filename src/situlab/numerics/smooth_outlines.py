@@ -4,15 +4,13 @@ Each cell has a field that is high where it lies. A pixel goes to the highest fi
 cell's field meets another's, or falls to a fixed level, to a fraction of a pixel.
 """
 
-import numba
 import numpy as np
 
 from situlab.model.geometry import Grid
 from situlab.model.outlines import Outlines
 from situlab.numerics.buckets import group_order
+from situlab.numerics.fastmath import compiled
 from situlab.numerics.raster import fill_outlines, largest_rings, trace_outlines
-
-compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 # A field is about 1 inside its cell, and the cell ends where it falls to this.
 _RIM = 0.38

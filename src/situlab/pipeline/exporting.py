@@ -16,7 +16,7 @@ from situlab.pipeline.writers import Job, Report, class_columns
 from situlab.pipeline.xenium_ids import has_bundle_cells, has_bundle_transcripts
 from situlab.readers.ranger import find_id_map
 from situlab.store.files import atomic
-from situlab.store.guard import check_output
+from situlab.store.guard import check_not_input, check_overwrite
 from situlab.store.maps import Map
 from situlab.store.results import Annotation, Regions, Result, Table
 from situlab.store.segmentation import Segmentation
@@ -204,7 +204,7 @@ def check_target(path: Path, to: str, *, overwrite: bool) -> None:
     kind = FORMATS[to]
     if kind.endings and not path.name.lower().endswith(kind.endings):
         raise SitulabError(f"{path.name} is not a name for `{to}`. End it with {' or '.join(kind.endings)}.")
-    check_output(path, overwrite=True)
+    check_not_input(path)
     if path.is_dir():
         if Path.cwd().is_relative_to(path):
             raise SitulabError(f"{path} is a folder that you are working in. Name a new one.")
@@ -214,7 +214,7 @@ def check_target(path: Path, to: str, *, overwrite: bool) -> None:
             raise SitulabError(f"{path} is a folder, and not just an earlier `{to}` export. Choose another name.")
     elif kind.folder and path.exists():
         raise SitulabError(f"{path} is a file, and `{to}` is written as a folder. Choose another name.")
-    check_output(path, overwrite=overwrite)
+    check_overwrite(path, overwrite=overwrite)
 
 
 def _check_request(work: Workspace, result: Result, to: str, options: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Matching the rows of another program's table to a section's transcripts."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
@@ -20,15 +21,15 @@ _COARSEST_UM = 0.6
 _GENE_SPACING = 10.0
 
 
-class Lookup:
+class Lookup(ABC):
     """Finds each transcript's row in a table, and so its cell. `gene` has the rows' genes, if they are known."""
 
     def __init__(self, cells: np.ndarray, gene: np.ndarray | None) -> None:
         self.cells, self.gene = cells, gene
 
+    @abstractmethod
     def find(self, points: Transcripts) -> tuple[np.ndarray, np.ndarray]:
         """A row for each transcript, and whether it is really that one's."""
-        raise NotImplementedError
 
     def count(self, points: Transcripts) -> int:
         rows, found = self.find(points)

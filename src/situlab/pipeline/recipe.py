@@ -24,7 +24,7 @@ from situlab.pipeline.recipe_steps import DERIVED_STEPS, REGION_STEPS, Derived
 from situlab.pipeline.registry import CELL_METHODS, MAPPERS, SAMPLERS, SEGMENTERS
 from situlab.segment.assign import Assign
 from situlab.store.files import write_text
-from situlab.store.guard import check_output
+from situlab.store.guard import check_not_input
 from situlab.store.manifest import ReferenceFile
 from situlab.store.segmentation import Segmentation
 from situlab.store.workspace import Workspace
@@ -110,7 +110,7 @@ class Recipe:
 
     def save(self, path: str | Path) -> None:
         """Write it as TOML, in place of any file of that name."""
-        check_output(Path(path), overwrite=True)
+        check_not_input(Path(path))
         settings = _Settings(
             notes=self.notes,
             left_out=self.left_out,

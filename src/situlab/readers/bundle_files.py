@@ -20,8 +20,8 @@ def prefixes(folder: Path) -> list[str]:
 
 def member(folder: Path, name: str) -> Path:
     """Where the bundle in a folder has the file of some usual name, if it has one."""
-    found = prefixes(folder)
-    if (folder / name).exists() or not found or "" in found:
+    found = [] if (folder / name).exists() else prefixes(folder)
+    if not found or "" in found:
         return folder / name
     if len(found) > 1:
         raise SitulabError(

@@ -136,8 +136,10 @@ def stated_origin(path: Path) -> tuple[float, float]:
 
     In other programs' files the same field holds a stage position, so they are taken to start at (0, 0).
     """
+    if not is_own_export(path):
+        return 0, 0
     with reading(path, "a TIFF image"), tifffile.TiffFile(path) as tiff:
-        pixels = _ome_pixels(tiff.pages.first) if tiff.pages.first.software == "situlab" else None
+        pixels = _ome_pixels(tiff.pages.first)
         plane = None if pixels is None else pixels.find("{*}Plane")
         return (0, 0) if plane is None else (float(plane.get("PositionX", 0)), float(plane.get("PositionY", 0)))
 

@@ -13,8 +13,7 @@ from situlab.model.source import OpenOptions, Source
 from situlab.readers.bundle_files import member, prefixes
 from situlab.readers.images import TiffFacts, describe_tiff, is_tiff, join_channels
 from situlab.readers.overlays import alignment_beside, describe_overlay
-from situlab.readers.table import describe_table, read_header
-from situlab.readers.xenium_cells import read_columns
+from situlab.readers.table import describe_table, read_columns, read_header
 
 FORMAT = "Xenium"
 MANIFEST = "experiment.xenium"
@@ -80,12 +79,14 @@ def run_facts(folder: Path) -> list[str]:
 def stained_cells(folder: Path) -> pa.Array | bool | None:
     """The ids of the cells that were drawn from stains; or else whether all were; or None if nothing says."""
     path = _find_table(folder, "cells")
-    if path and {"cell_id", "segmentation_method"} <= set(read_header(path)[0]):
+    names, layout = read_header(path) if path else ([], None)
+    types = {"cell_id": pa.string(), "segmentation_method": pa.string()}
+    if path and types.keys() <= set(names):
         with reading(path, "a table of cells"):
-            table = read_columns(path, {"cell_id": pa.string(), "segmentation_method": pa.string()})
+            table = pa.Table.from_batches(read_columns(path, layout, types), pa.schema(types))
             # "Segmented by boundary stain (…)" and "… by interior stain (…)", against "… by nucleus expansion of …".
-            stained = pc.match_substring(table["segmentation_method"].cast(pa.string()), "stain", ignore_case=True)
-            return table["cell_id"].filter(stained).cast(pa.string()).combine_chunks()
+            stained = pc.match_substring(table["segmentation_method"], "stain", ignore_case=True)
+            return table["cell_id"].filter(stained).combine_chunks()
     manifest = _read_manifest(folder)
     if isinstance(share := manifest.get("segmented_cell_stain_frac"), int | float):
         return share >= 0.5

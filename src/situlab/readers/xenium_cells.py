@@ -90,22 +90,19 @@ def read_masks(path: Path, part: Part, *, pixel_um: float | None) -> Masks | Non
         return Masks(path, f"masks/{number}", grid, spell_cell_ids(numbers), cell_of, centres)
 
 
-def read_columns(path: Path, types: dict[str, pa.DataType]) -> pa.Table:
-    """Some columns of a Parquet or text table. Text is read as `types`, and Parquet's cell ids as a dictionary."""
-    if layout := read_header(path)[1]:
-        return pa.Table.from_batches(read_text(path, layout, types), pa.schema(types))
-    return pq.read_table(path, columns=list(types), read_dictionary=["cell_id"])
-
-
 def read_boundaries(path: Path) -> tuple[Outlines, pa.Array]:
     """A boundary table's rings, labelled with 1 + an index into the cell ids. Degenerate rings are skipped."""
-    names, _ = read_header(path)
+    names, layout = read_header(path)
     types = {"cell_id": pa.string(), "vertex_x": pa.float32(), "vertex_y": pa.float32()}
     if missing := [name for name in types if name not in names]:
         raise SitulabError(f"{path} has no column {missing[0]}. Use the file as Xenium wrote it, or remove it.")
     types |= {"label_id": pa.int64()} if "label_id" in names else {}
     with reading(path, "a table of boundaries"):
-        table = read_columns(path, types).drop_null().unify_dictionaries()
+        if layout:
+            table = pa.Table.from_batches(read_text(path, layout, types), pa.schema(types))
+        else:
+            table = pq.read_table(path, columns=list(types), read_dictionary=["cell_id"])
+        table = table.drop_null().unify_dictionaries()
         cells = table["cell_id"].combine_chunks().dictionary_encode()
         cell = cells.indices.to_numpy().astype(np.int64) + 1
         xy = np.column_stack([table["vertex_x"], table["vertex_y"]])

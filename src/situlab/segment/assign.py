@@ -8,7 +8,7 @@ import numpy as np
 
 from situlab.model.method import NO_PARENT, Segmenter, parameter
 from situlab.model.window import Patch, Window
-from situlab.segment.mixture.learning import SCALE_RANGE_UM, learn_tissue
+from situlab.segment.mixture.learning import BIN_UM, SCALE_RANGE_UM, learn_tissue
 from situlab.segment.mixture.priors import Prior
 from situlab.segment.mixture.scene import Scene
 from situlab.segment.mixture.state import TUNING, UNSEEDED, Tissue
@@ -21,7 +21,6 @@ _SAMPLE_TRANSCRIPTS = (150_000, 600_000)
 _SAMPLE_NUCLEI = 600
 _MOST_SAMPLED = 3_000_000
 _MOST_WINDOWS = 200
-_BIN_UM = 8.0
 # From this trust on, every nucleus is one cell.
 _FULL_TRUST = 0.9
 # How far a cell reaches beyond its territory, in cell radii.
@@ -133,8 +132,9 @@ class Assign(Segmenter):
     def fit(self, windows: Iterable[Window]) -> Fitted:
         sample = _sample(windows)
         scenes = [self._scene(window, _seeds(window)) for window in sample]
-        binned = [bin_counts(window, _BIN_UM) for window in sample]
-        tissue = learn_tissue(scenes, binned, scale_um=self.scale_um, seed=self.seed)
+        binned = (bin_counts(window, BIN_UM) for window in sample)
+        n_genes = len(sample[0].section.transcripts.genes)
+        tissue = learn_tissue(scenes, n_genes, binned, scale_um=self.scale_um, seed=self.seed)
         sight = None
         if sample[0].parents:
             sight = fit_sight(sample, scale_um=self.scale_um, membrane=self.membrane, interior=self.interior)

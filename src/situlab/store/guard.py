@@ -43,8 +43,8 @@ def _remove_stale_drafts(path: Path) -> None:
             remove(draft)
 
 
-def check_output(path: Path, *, overwrite: bool) -> None:
-    """Refuse to write over an input or a workspace, or without `overwrite` over anything."""
+def check_not_input(path: Path) -> None:
+    """Refuse to write over an input or a workspace."""
     target = path.expanduser().resolve()
     with _lock:
         inputs, claims = list(_inputs), list(_claims.values())
@@ -52,6 +52,10 @@ def check_output(path: Path, *, overwrite: bool) -> None:
         raise SitulabError(
             f"{path} is part of this section's input or workspace, which is never written to. Choose another name."
         )
-    if target.exists() and not overwrite:
-        raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")
     _remove_stale_drafts(target)
+
+
+def check_overwrite(path: Path, *, overwrite: bool) -> None:
+    """Refuse to write over anything unless the user has asked for it."""
+    if path.expanduser().exists() and not overwrite:
+        raise SitulabError(f"{path} exists. Choose another name, or ask to overwrite it (--overwrite).")

@@ -185,10 +185,9 @@ class Workspace:
         found, manifest = {}, self.manifest
         exclusion = self._exclusion_of(manifest)
         for name, result in self._read_all(manifest)[0].items():
-            identifier = result.id
             if isinstance(result, kind):
-                result.name, result.renamed = name, manifest.class_names.get(identifier, {})
-                result.colours, result.exclusion = manifest.class_colours.get(identifier, {}), exclusion
+                result.name, result.renamed = name, manifest.class_names.get(result.id, {})
+                result.colours, result.exclusion = manifest.class_colours.get(result.id, {}), exclusion
                 found[name] = result
         return found
 

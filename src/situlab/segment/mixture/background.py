@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from situlab.model.geometry import Box, Grid
 from situlab.numerics.buckets import group_order
-from situlab.segment.mixture.cells import compiled
+from situlab.numerics.fastmath import compiled
 from situlab.segment.mixture.state import Points, Tissue, Tuning
 
 

@@ -10,13 +10,10 @@ the depth and the gene fit the cell, each relative to the section as a whole.
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
-from situlab.numerics.fastmath import exp2, f32, log2
+from situlab.numerics.fastmath import compiled, exp2, f32, log2
 from situlab.segment.mixture.state import Pairs, Profiles, Tissue, Tuning
-
-compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 _NEGLIGIBLE = 0.02
 _CLOUD_SIDE = 48

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from situlab.numerics.buckets import bucket_rows, bucket_span
-from situlab.numerics.fastmath import f32, log2
-from situlab.segment.mixture.cells import compiled
+from situlab.numerics.fastmath import compiled, f32, log2
 from situlab.segment.mixture.state import Pairs, Points, Tissue, Tuning
 
 # How many transcripts are tried as founders in the area of one cell.

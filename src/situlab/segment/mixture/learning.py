@@ -1,5 +1,7 @@
 """Fitting what all tiles share, on sample windows: the cell scale, the types and the background."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import ndimage, sparse
 
@@ -11,7 +13,7 @@ from situlab.segment.nuclei import round_size
 
 SCALE_RANGE_UM = (2.0, 25.0)
 _USUAL_SCALE_UM = 5.5
-_BIN_UM = 8.0
+BIN_UM = 8.0
 
 
 def _median(values: list[np.ndarray], default: float) -> float:
@@ -21,17 +23,18 @@ def _median(values: list[np.ndarray], default: float) -> float:
 
 def _occupied_bins(scene: Scene) -> np.ndarray:
     """The counts in the 8 µm bins of a window that have any transcript within 16 µm."""
-    counts = Grid.covering(scene.box, _BIN_UM).histogram(scene.points.x, scene.points.y)
+    counts = Grid.covering(scene.box, BIN_UM).histogram(scene.points.x, scene.points.y)
     return counts[ndimage.maximum_filter(counts, 5) > 0]
 
 
-def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_um: float | None, seed: int) -> Tissue:
+def learn_tissue(
+    scenes: list[Scene], n_genes: int, binned: Iterable[sparse.csr_array], *, scale_um: float | None, seed: int
+) -> Tissue:
     """Alternate between the cells of the sample windows and what they have in common.
 
-    `binned` has each window's counts in square bins, which stand in for cells until there are some.
+    `binned` has each window's counts in square bins, which stand in for cells. It is read only if there are no seeds.
     """
     tuning = scenes[0].tuning
-    n_genes = binned[0].shape[1]
     totals = sum(np.bincount(scene.points.gene, minlength=n_genes) for scene in scenes) + np.full(n_genes, 0.5)
     frequency = totals / totals.sum()
     bins = np.concatenate([_occupied_bins(scene) for scene in scenes])
@@ -58,7 +61,7 @@ def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_u
                 halo_um=tissue.halo_um if scale_um else halo_um,
                 cell_size=_median([some["size"] for some in cells], 0),
                 depth_variance=_median([some["depth_variance"] for some in cells], 0.8) if has_nuclei else 0.8,
-                background=max(n_loose, 1) / (len(bins) * _BIN_UM**2),
+                background=max(n_loose, 1) / (len(bins) * BIN_UM**2),
             )
         return tissue._replace(depth_variance=max(tissue.depth_variance, 0.05))
 
@@ -69,7 +72,7 @@ def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_u
         cell_size=0.0,
         depth_um=float(np.concatenate([scene.depth_um for scene in scenes]).std()),
         depth_variance=0.8,
-        background=float(max(np.quantile(bins, 0.1), 0.2) / 2 / _BIN_UM**2),
+        background=float(max(np.quantile(bins, 0.1), 0.2) / 2 / BIN_UM**2),
         profiles=profiles([sparse.csr_array((0, n_genes))]),
     )
     for scene in scenes:
@@ -77,7 +80,7 @@ def learn_tissue(scenes: list[Scene], binned: list[sparse.csr_array], *, scale_u
     if has_nuclei:
         tissue = tissue._replace(profiles=profiles([scene.counts(n_genes) for scene in scenes]))
         return refit(tissue, 4)
-    tissue = tissue._replace(profiles=profiles(binned))
+    tissue = tissue._replace(profiles=profiles(list(binned)))
     for _ in range(3):
         for scene in scenes:
             scene.settle(tissue, 1)

@@ -7,9 +7,10 @@ from situlab.model.draws import draws
 from situlab.model.window import Patch, Window
 from situlab.numerics.buckets import sort_into_buckets
 from situlab.numerics.depth import depth_from_mid_plane
+from situlab.numerics.fastmath import compiled
 from situlab.segment.mixture.background import local_enrichment, smooth_density
 from situlab.segment.mixture.candidates import describe_nuclei, pair_up
-from situlab.segment.mixture.cells import compiled, update
+from situlab.segment.mixture.cells import update
 from situlab.segment.mixture.founding import propose_founders, trial_density, weigh_founded
 from situlab.segment.mixture.priors import Prior
 from situlab.segment.mixture.state import CELL, Pairs, Points, Tissue, Tuning

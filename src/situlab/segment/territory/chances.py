@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from situlab.numerics.fastmath import compiled
 from situlab.segment.territory.inputs import OFFSETS
-
-compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 _N_KEPT = 3
 # A cell that few of a pixel's links reach counts as if this many more had said no.
