@@ -11,7 +11,7 @@ from situlab import Cellpose, Nuclei, Watershed
 from situlab.engine.tiles import Tiling
 from situlab.model.geometry import Grid
 from situlab.numerics.label_raster import draw_labels
-from situlab.segment.cellpose import import_cellpose, load_model
+from situlab.segment.cellpose import _find_weights, import_cellpose, load_model
 
 # x, y, radius and brightness: bright ones that touch beside large dim ones, some of them on tile borders.
 NUCLEI = [
@@ -152,3 +152,10 @@ def test_cellpose_gets_published_weights_by_path_and_refuses_an_unknown_name(cel
     assert situlab.estimate_cost(work, Cellpose()).seconds > 0
     assert (asked, cellpose["loads"]) == ([("mouseland/cellpose-sam", "cpsam")], [str(tmp_path / "own")])
     assert len(cellpose["brightest"]) == 1
+
+
+@pytest.mark.parametrize("name", ["cpsam", "my liver model"])
+def test_cellpose_s_own_folder_of_models_is_used(tmp_path, monkeypatch, name):
+    (tmp_path / name).write_bytes(b"weights")
+    monkeypatch.setenv("CELLPOSE_LOCAL_MODELS_PATH", str(tmp_path))
+    assert _find_weights(name) == tmp_path / name
